@@ -1,0 +1,1 @@
+"""Secure Parameters (SEP-3221) for MCP."""

@@ -1,0 +1,1 @@
+"""JSON-RPC messages over stdio and HTTP, as client and as server. It knows no rule."""
