@@ -1,0 +1,185 @@
+"""Takes secure values out of what comes back.
+
+A secret is masked everywhere. Other secure text is masked in errors and logs only, since in a successful result a
+tenant id is data.
+"""
+
+import base64
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, spellings, texts_in
+
+MASK = "***"
+
+T = TypeVar("T")
+
+# Under these keys the server's own data begins, and no word belongs to the protocol.
+_DATA_KEYS = frozenset({"structuredContent", "data"})
+# Opaque tokens are compared or decrypted by their owner, and are never shown.
+_OPAQUE_KEYS = frozenset({"requestState", "progressToken", "taskId", "cursor", "nextCursor"})
+# A tenant named "text" or "error" must not turn a message into one that no client can read.
+_PROTOCOL_KEYS = frozenset(
+    """_meta annotations audience blob code content contents data error inputRequests isError level logger maxTokens
+    message messages method mimeType mode name params priority progress properties requestedSchema required resource
+    result resultType role status statusMessage structuredContent text total type uri url version""".split()  # noqa: SIM905
+)
+_KEYWORD_KEYS = frozenset({"type", "resultType", "level", "method", "mode", "role", "status"})
+_KEYWORDS = frozenset(
+    """text image audio resource resource_link object string number integer boolean array complete input_required task
+    debug info notice warning error critical alert emergency elicitation/create roots/list sampling/createMessage form
+    url user assistant working completed failed cancelled""".split()  # noqa: SIM905
+)
+
+
+class _Needles:
+    """Every spelling of some values, and the search for them."""
+
+    def __init__(self, values: tuple[Any, ...], base: "_Needles | None" = None) -> None:
+        self._whole_word: dict[str, bool] = dict(base._whole_word) if base else {}
+        self._in_json: set[bytes] = set(base._in_json) if base else set()
+        for text in set(texts_in(values)):
+            short = len(text) < MIN_INSIDE_WORD
+            for needle in spellings(text):
+                self._whole_word[needle] = short and self._whole_word.get(needle, True)
+                self._in_json.add(_inside_json(needle))
+            if short:
+                self._in_json.add(b'"blob"')  # a short value cannot be seen through Base64
+
+    def mask(self, node: T, *, in_data: bool) -> T:
+        """`node` itself if it holds no needle, or else a masked copy."""
+        if not self._whole_word:
+            return node
+        # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
+        try:
+            encoded = msgspec.json.encode(node)
+        except (UnicodeEncodeError, TypeError):
+            encoded = None
+        if encoded is None or any(map(encoded.__contains__, self._in_json)):
+            node = self._walk(node, in_data)
+        return node
+
+    def _walk(self, node: Any, in_data: bool) -> Any:
+        if isinstance(node, str):
+            return self.mask_text(node)
+        if isinstance(node, list | tuple):
+            return [self._walk(item, in_data) for item in node]
+        if isinstance(node, dict):
+            return self._mask_object(node, in_data)
+        if in_data and isinstance(node, int | float | Decimal) and str(node) in self._whole_word:
+            return MASK
+        return node
+
+    def _mask_object(self, node: Json, in_data: bool) -> Json:
+        masked: Json = {}
+        for key, value in node.items():
+            if in_data or key not in _PROTOCOL_KEYS:
+                if not in_data and key in _OPAQUE_KEYS:
+                    masked[key] = value
+                    continue
+                name = self.mask_text(key)
+                while name != key and (name in masked or name in node):
+                    name += "*"  # two masked keys must not become one
+                masked[name] = self._walk(value, in_data)
+            elif isinstance(value, str) and key in _KEYWORD_KEYS and value in _KEYWORDS:
+                masked[key] = value
+            elif isinstance(value, str) and (key == "blob" or (key == "data" and "mimeType" in node)):
+                masked[key] = self._mask_binary(value)
+            else:
+                masked[key] = self._walk(value, key in _DATA_KEYS)
+        return masked
+
+    def _mask_binary(self, encoded: str) -> str:
+        try:
+            text = base64.b64decode(encoded, validate=True).decode(errors="surrogateescape")
+        except ValueError:
+            return self.mask_text(encoded)
+        masked = self.mask_text(text)
+        return encoded if masked is text else base64.b64encode(masked.encode(errors="surrogateescape")).decode()
+
+    def mask_text(self, text: str) -> str:
+        spans = sorted(span for needle in self._whole_word if needle in text for span in self._spans(needle, text))
+        if not spans:
+            return text
+        # Values may overlap, and masking them in turn would leave the tail of the second.
+        pieces, done = [], 0
+        for start, end in spans:
+            if start >= done:
+                pieces += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join(pieces) + text[done:]
+
+    def _spans(self, needle: str, text: str) -> Iterator[tuple[int, int]]:
+        start = text.find(needle)
+        while start >= 0:
+            end = start + len(needle)
+            if self._whole_word[needle] and _inside_word(text, start, end):
+                start = text.find(needle, start + 1)
+            else:
+                yield start, end
+                start = text.find(needle, end)
+
+
+def _inside_json(needle: str) -> bytes:
+    # A lone surrogate cannot be encoded, but then neither can a message that holds it, and that one is walked.
+    return msgspec.json.encode(needle.encode(errors="replace").decode())[1:-1]
+
+
+def _inside_word(text: str, start: int, end: int) -> bool:
+    before = text[max(start - 3, 0) : start]
+    # The last character of an escape, as in "\n" or "%20", is not part of a word.
+    after_escape = before[-2:-1] == "\\" or before[-3:-2] == "%"
+    joined_left = before[-1:].isalnum() and text[start].isalnum() and not after_escape
+    return joined_left or (text[end : end + 1].isalnum() and text[end - 1].isalnum())
+
+
+class Masker:
+    """Masks one call's values. It costs next to nothing until there is something to search."""
+
+    __slots__ = ("_all_needles", "_base", "_others", "_secret_needles", "_secrets")
+
+    def __init__(self, secrets: Iterable[Any] = (), others: Iterable[Any] = (), base: "Masker | None" = None) -> None:
+        """`base` holds values that many calls share, so that their spellings are worked out once."""
+        self._secrets = tuple(secrets)
+        self._others = tuple(others)
+        self._base = base
+        self._secret_needles: _Needles | None = None
+        self._all_needles: _Needles | None = None
+
+    def __repr__(self) -> str:
+        return "Masker(...)"
+
+    def text(self, text: str) -> str:
+        """An exception's message or a log line, without any secure value."""
+        return self._everything().mask_text(text)
+
+    def error(self, error: T) -> T:
+        """A JSON-RPC error object, or the params of a log notification, without any secure value."""
+        return self._everything().mask(error, in_data=False)
+
+    def message(self, body: T) -> T:
+        """The params of progress or of an input request, or any other part of a message, without secrets."""
+        return self._only_secrets().mask(body, in_data=False)
+
+    def result(self, result: Json) -> Json:
+        """A result without secrets and, if it is a tool error, without any secure value."""
+        return self.error(result) if result.get("isError") else self.message(result)
+
+    def _only_secrets(self) -> _Needles:
+        if not self._secrets:
+            return self._base._only_secrets() if self._base else _NO_NEEDLES
+        if self._secret_needles is None:
+            self._secret_needles = _Needles(self._secrets, self._base and self._base._only_secrets())
+        return self._secret_needles
+
+    def _everything(self) -> _Needles:
+        if self._all_needles is None:
+            self._all_needles = _Needles(self._secrets + self._others, self._base and self._base._everything())
+        return self._all_needles
+
+
+_NO_NEEDLES = _Needles(())
