@@ -173,12 +173,12 @@ class Masker:
         if not self._secrets:
             return self._base._only_secrets() if self._base else _NO_NEEDLES
         if self._secret_needles is None:
-            self._secret_needles = _Needles(self._secrets, self._base and self._base._only_secrets())
+            self._secret_needles = _Needles(self._secrets, self._base._only_secrets() if self._base else None)
         return self._secret_needles
 
     def _everything(self) -> _Needles:
         if self._all_needles is None:
-            self._all_needles = _Needles(self._secrets + self._others, self._base and self._base._everything())
+            self._all_needles = _Needles(self._secrets + self._others, self._base._everything() if self._base else None)
         return self._all_needles
 
 
