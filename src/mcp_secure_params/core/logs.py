@@ -1,0 +1,89 @@
+"""Keeps secure values out of log records, whoever writes them and whichever handler gets them."""
+
+import functools
+import logging
+import traceback
+from contextvars import ContextVar
+from typing import Any
+
+from mcp_secure_params.core.masking import Masker
+
+# These log whole messages, from tasks of their own and before anyone knows which parts are secure.
+_WIRE_LOGGERS = frozenset(
+    {
+        "mcp.client.sse",
+        "mcp.client.stdio",
+        "mcp.client.streamable_http",
+        "mcp.server.sse",
+        "mcp.server.streamable_http",
+        "mcp.shared.jsonrpc_dispatcher",
+        "sse_starlette.sse",
+    }
+)
+
+_masker: ContextVar[Masker | None] = ContextVar("masker", default=None)
+
+
+class masked_logs:
+    """Within this block, and in tasks that it starts, records are masked. `protect_logs` must have been called."""
+
+    __slots__ = ("_masker", "_token")
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+
+    def __enter__(self) -> None:
+        self._token = _masker.set(self._masker)
+
+    def __exit__(self, *exc_info: object) -> None:
+        _masker.reset(self._token)
+
+
+@functools.cache
+def protect_logs() -> None:
+    """Make `masked_logs` work, and the SDK's transports log a message's method and id in place of its body."""
+    make_record = logging.getLogRecordFactory()
+
+    # A filter would see only the records of one logger or one handler; the factory sees them all.
+    def make_safe_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if record.name in _WIRE_LOGGERS:
+            _withhold_messages(record)
+        if (masker := _masker.get()) is not None:
+            _mask(record, masker)
+        return record
+
+    logging.setLogRecordFactory(make_safe_record)
+
+
+def _withhold_messages(record: logging.LogRecord) -> None:
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(_outline, record.args))
+    if record.exc_info and isinstance(error := record.exc_info[1], ValueError):
+        record.exc_info, record.exc_text = None, _outline(error)
+
+
+def _outline(logged: Any) -> Any:
+    if isinstance(logged, bytes | bytearray):
+        return f"<{len(logged)} bytes>"
+    if isinstance(logged, ValueError):
+        return f"<{type(logged).__name__}>"  # a parser's error quotes its input
+    if hasattr(logged, "jsonrpc"):
+        return f"<{getattr(logged, 'method', 'response')}, id {getattr(logged, 'id', None)!r}>"
+    return logged
+
+
+def _mask(record: logging.LogRecord, masker: Masker) -> None:
+    try:
+        message = record.getMessage()
+    except Exception:  # logging would report the mistake on stderr, with the arguments
+        message, record.args = f"{record.msg} (its arguments do not fit this format)", ()
+        record.msg = message
+    if (masked := masker.text(message)) != message:
+        record.msg, record.args = masked, ()
+    if record.exc_info:
+        # Always as text: handlers that get the exception itself may also print its frames' variables.
+        lines = traceback.format_exception(*record.exc_info)
+        record.exc_info, record.exc_text = None, masker.text("".join(lines).rstrip())
+    if record.stack_info:
+        record.stack_info = masker.text(record.stack_info)

@@ -1,0 +1,80 @@
+"""What the extension needs from HTTP and the SDK's handlers cannot reach: a status code, and a header."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_EXCHANGE = "mcp_secure_params.exchange"
+_SESSION = b"mcp-session-id"
+# A stateless server forgets a legacy client's capabilities. The client repeats its session id, so that says it for us.
+_CAPABLE_SESSION = "secure-params."
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What the handler of one HTTP request has to tell the response."""
+
+    refused: bool = False
+    negotiated: bool = False
+
+
+def exchange_of(request: Any) -> Exchange:
+    """The exchange of `ctx.request`. On another transport, one that nobody reads."""
+    return (isinstance(request, Request) and request.scope.get(_EXCHANGE)) or Exchange()
+
+
+def has_capable_session(request: Any) -> bool:
+    """Whether a stateless server gave this legacy client a session id for declaring the extension."""
+    return isinstance(request, Request) and request.headers.get("mcp-session-id", "").startswith(_CAPABLE_SESSION)
+
+
+def headers_of(request: Any) -> Mapping[str, str] | None:
+    """The headers of `ctx.request`. A repeated one is joined, so that it matches no single value."""
+    if not isinstance(request, Request):
+        return None
+    headers: dict[str, str] = {}
+    for name, value in request.headers.items():
+        headers[name] = f"{headers[name]}\n{value}" if name in headers else value
+    return headers
+
+
+class ExchangeMiddleware:
+    """ASGI middleware that applies an `Exchange` to its response."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        exchange = scope[_EXCHANGE] = Exchange()
+        held: Message | None = None
+
+        async def send_amended(message: Message) -> None:
+            nonlocal held
+            if message["type"] == "http.response.start":
+                if exchange.refused and message["status"] == 200:
+                    message = {**message, "status": 400}  # SEP-3221, section 7
+                elif _may_be_stateless_initialize(scope, message):
+                    held = message  # an event stream starts before its handler has run
+                    return
+            elif held is not None:
+                start, held = held, None
+                if exchange.negotiated:
+                    session = (_SESSION, (_CAPABLE_SESSION + secrets.token_hex(16)).encode())
+                    start = {**start, "headers": [*start.get("headers", ()), session]}
+                await send(start)
+            await send(message)
+
+        await self._app(scope, receive, send_amended)
+
+
+def _may_be_stateless_initialize(scope: Scope, start: Message) -> bool:
+    if any(name == b"mcp-method" or name == _SESSION for name, _ in scope["headers"]):
+        return False
+    return start["status"] == 200 and all(name != _SESSION for name, _ in start.get("headers", ()))

@@ -1,0 +1,199 @@
+"""The extension as one middleware of the SDK. It applies the core rules to each list and call."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, get_args
+
+import anyio.to_thread
+from mcp import MCPError
+from mcp.server import MCPMessage, OutgoingMiddleware, SendNext
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.request_state import authenticated_principal
+from mcp_types import ErrorData
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, ValidationError
+
+from mcp_secure_params.core.admission import OnCollision, admit, tool_name
+from mcp_secure_params.core.errors import INTERNAL_ERROR, INVALID_PARAMS, Reason, Refusal
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.logs import masked_logs, protect_logs
+from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json, declares_extension, with_extensions
+from mcp_secure_params.core.rounds import Round
+from mcp_secure_params.core.sealing import Sealer
+from mcp_secure_params.core.tool import SecureTool, compile_tool
+from mcp_secure_params.server.function import Call, SecureFunction, current_call, is_async
+from mcp_secure_params.server.http import exchange_of, has_capable_session, headers_of
+
+logger = logging.getLogger("mcp_secure_params.server")
+
+Context = ServerRequestContext[Any, Any]
+Authorize = Callable[[str, Mapping[str, Any], Context], bool | Awaitable[bool]]
+"""Given a tool's name, its secure values and the request's context, returns True if this caller may use them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Registered:
+    """A tool's rules and, if it has secure parameters, its function."""
+
+    tool: SecureTool
+    function: SecureFunction | None = None
+
+    @classmethod
+    def ordinary(cls, name: str) -> "Registered":
+        return cls(compile_tool({"name": name, "inputSchema": {}}))
+
+
+class Catalogue(Protocol):
+    """How the middleware finds a server's tools."""
+
+    async def called(self, name: str, ctx: Context) -> Registered | None:
+        """The tool that a call would reach, or None if the server is to answer as it does for an unknown one."""
+
+    def listed(self, entry: Json) -> tuple[Json, Registered | None]:
+        """An entry of `tools/list` as clients may see it, and its tool."""
+
+
+class SecureMiddleware:
+    """Stands outside the application's middleware, which therefore never sees a secure value."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        sealer: Sealer,
+        on_collision: OnCollision,
+        authorize: Authorize | None,
+        limits: Limits,
+    ) -> None:
+        if on_collision not in get_args(OnCollision):
+            raise ValueError(f'on_collision must be "reject" or "discard", not {on_collision!r}')
+        self._catalogue = catalogue
+        self._sealer = sealer
+        self._on_collision = on_collision
+        self._authorize = authorize
+        self._limits = limits
+        protect_logs()
+
+    async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        if ctx.request_id is None:
+            return await call_next(ctx)
+        if ctx.method == "tools/call":
+            try:
+                return await self._call(ctx, call_next)
+            except Refusal as refusal:
+                logger.info("Refused a call (%s): %s", refusal.reason, refusal)
+                if refusal.code != INTERNAL_ERROR and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    exchange_of(ctx.request).refused = True
+                error = refusal.as_error()
+            raise MCPError(**error)
+        if ctx.method == "tools/list":
+            return self._list(ctx, as_json(await call_next(ctx)))
+        if ctx.method in ("initialize", "server/discover"):
+            result = as_json(await call_next(ctx))
+            exchange_of(ctx.request).negotiated = declares_extension((ctx.params or {}).get("capabilities"))
+            return {**result, "capabilities": with_extensions(result.get("capabilities", {}), EXTENSION)}
+        return await call_next(ctx)
+
+    def _list(self, ctx: Context, result: Json) -> Json:
+        capable, tools = _is_capable(ctx), []
+        for entry, registered in map(self._catalogue.listed, result["tools"]):
+            listing = replace(registered.tool, definition=entry).listing(capable) if registered else entry
+            if listing is not None:
+                tools.append(listing)
+        # The list varies with a capability, which cache keys ignore.
+        scope = {"cacheScope": "private"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {}
+        return {**result, "tools": tools, **scope}
+
+    async def _call(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        params = ctx.params or {}
+        name = tool_name(params)
+        registered = await self._catalogue.called(name, ctx)
+        if registered is None or registered.function is None:
+            if SECURE_ARGUMENTS not in params:
+                return await call_next(ctx)
+            if registered:
+                admit(registered.tool, params)
+            return await call_next(replace(ctx, params={k: v for k, v in params.items() if k != SECURE_ARGUMENTS}))
+
+        tool, modern = registered.tool, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        admitted = admit(
+            tool,
+            params,
+            capable=_is_capable(ctx),
+            on_collision=self._on_collision,
+            headers=headers_of(ctx.request) if modern and tool.mirrors else None,
+            limits=self._limits,
+        )
+        if admitted.discarded:
+            logger.warning("Discarded the model's %s in a call of %r", ", ".join(admitted.discarded), name)
+        masker = tool.masker(admitted.values)
+        with masked_logs(masker):
+            try:
+                call = Call(registered.function, admitted.values, registered.function.parse(admitted.values), masker)
+                return await self._run(tool, call, tool.forward(params, admitted.arguments, {}), ctx, call_next)
+            except Refusal:
+                raise
+            except Exception as exception:
+                error = _masked_error(exception, masker)
+        raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
+
+    async def _run(self, tool: SecureTool, call: Call, params: Json, ctx: Context, call_next: CallNext) -> Json:
+        this_round = Round(self._sealer, tool.name, authenticated_principal(ctx), call.values, self._limits)
+        ctx = replace(ctx, params=this_round.open(params))
+        if self._authorize is not None:
+            await _check_authorized(self._authorize, tool.name, call, ctx)
+        token = current_call.set(call)
+        try:
+            result = as_json(await mask_outgoing(call.masker)(ctx, call_next))
+        finally:
+            current_call.reset(token)
+        return this_round.seal(tool.mask_result(result, call.masker))
+
+
+def mask_outgoing(masker: Masker) -> OutgoingMiddleware:
+    """Masks the progress, log messages and requests that a handler sends."""
+
+    async def mask(message: MCPMessage[Context], send: SendNext) -> Json:
+        masked = masker.error if message.method == "notifications/message" else masker.message
+        return await send(replace(message, params=masked(dict(message.params))))
+
+    return OutgoingMiddleware(mask)
+
+
+def as_json(result: HandlerResult) -> Json:
+    """A result in its wire form. The SDK's own are in that form already; another middleware's may not be."""
+    if isinstance(result, dict):
+        return result
+    if isinstance(result, ErrorData):
+        raise MCPError.from_error_data(result)
+    return result.model_dump(by_alias=True, mode="json", exclude_none=True) if isinstance(result, BaseModel) else {}
+
+
+def _is_capable(ctx: Context) -> bool:
+    capabilities = ctx.session.client_capabilities
+    if capabilities is None:
+        return has_capable_session(ctx.request)
+    return declares_extension({"extensions": capabilities.extensions})
+
+
+async def _check_authorized(authorize: Authorize, name: str, call: Call, ctx: Context) -> None:
+    values = {call.function.wire_names[parameter]: value for parameter, value in call.keywords.items()}
+    if is_async(authorize):
+        verdict = authorize(name, values, ctx)
+    else:
+        verdict = await anyio.to_thread.run_sync(authorize, name, values, ctx)
+    # Only True lets a call through: a forgotten `return` must not.
+    if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
+        raise Refusal(Reason.UNAUTHORIZED, f"This caller may not call {name!r} with these secure arguments")
+
+
+def _masked_error(exception: Exception, masker: Masker) -> Json:
+    if isinstance(exception, MCPError):
+        error = masker.error(exception.error.model_dump(mode="json", include={"message", "data"}))
+        return {**error, "code": exception.code}
+    if isinstance(exception, ValidationError):
+        return {"code": INVALID_PARAMS, "message": "Invalid request parameters"}
+    logger.error("A call with secure arguments failed", exc_info=exception)
+    return {"code": INTERNAL_ERROR, "message": "Internal server error"}

@@ -1,0 +1,110 @@
+"""`SecureServer`: an `MCPServer` whose tools may have secure parameters."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.context import ServerMiddleware
+from mcp.server.lowlevel.server import LifespanResultT
+from mcp.server.mcpserver.tools import Tool
+from pydantic.fields import FieldInfo
+from starlette.applications import Starlette
+
+from mcp_secure_params.core.admission import OnCollision
+from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.server.function import Function, SecureFunction, signature_of
+from mcp_secure_params.server.http import ExchangeMiddleware
+from mcp_secure_params.server.keys import round_sealer
+from mcp_secure_params.server.middleware import Authorize, Context, Registered, SecureMiddleware
+from mcp_secure_params.server.resolvers import Resolvers
+
+
+class _Catalogue(dict[str, Registered]):
+    async def called(self, name: str, ctx: Context) -> Registered | None:
+        return self.get(name)
+
+    def listed(self, entry: Json) -> tuple[Json, Registered | None]:
+        return entry, self.get(entry["name"])
+
+
+class SecureServer(MCPServer[LifespanResultT]):
+    """An `MCPServer` whose tools may have `Secure[T]` parameters. It takes that class's arguments, and these:
+
+    Args:
+        on_collision: What to do when the model's arguments name a secure parameter: `"reject"` the call, or
+            `"discard"` that argument and run with the application's value.
+        authorize: Decides whether a caller may use its values. It gets the tool's name, the values and the request's
+            context, may be async, and must return True for the call to run.
+        limits: The largest `secureArguments` and the most input rounds that a call may have.
+        tools: As for `MCPServer`. Give a tool that has secure parameters as its bare function.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        on_collision: OnCollision = "reject",
+        authorize: Authorize | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        tools: Iterable[Tool | Function] | None = None,
+        middleware: Sequence[ServerMiddleware[Any]] | None = None,
+        **options: Any,
+    ) -> None:
+        given = list(tools or ())
+        built = [tool for tool in given if isinstance(tool, Tool)]
+        for tool in built:
+            _check_resolvers(tool.fn)
+        self._catalogue = _Catalogue({tool.name: Registered.ordinary(tool.name) for tool in built})
+        secure = SecureMiddleware(self._catalogue, round_sealer(options), on_collision, authorize, limits)
+        super().__init__(*args, tools=built, middleware=[secure, *(middleware or ())], **options)
+        for fn in given:
+            if not isinstance(fn, Tool):
+                self.add_tool(fn)
+
+    def add_tool(
+        self,
+        fn: Function,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        """Add a tool, as `MCPServer.add_tool` does. Its `Secure[T]` parameters go into its `secureInputSchema`."""
+        function = SecureFunction.of(fn, description)
+        if function is None:
+            _check_resolvers(fn)
+            registered = Registered.ordinary(name or fn.__name__)
+        else:
+            signature = Resolvers(function).rewire(function.signature)
+            fn = function.stand_in(fn, signature, function.wire_names, _aliases(signature))
+            fn.__doc__ = description = function.description
+            built = Tool.from_function(fn, name, structured_output=options.get("structured_output"))
+            registered = Registered(function.compile(built.name, built.parameters, built.output_schema), function)
+        super().add_tool(fn, name, title, description, *args, **options)
+        self._catalogue.setdefault(registered.tool.name, registered)  # the SDK, too, keeps the first of a name
+
+    def remove_tool(self, name: str) -> None:
+        super().remove_tool(name)
+        self._catalogue.pop(name, None)
+
+    def streamable_http_app(self, **options: Any) -> Starlette:
+        app = super().streamable_http_app(**options)
+        app.add_middleware(ExchangeMiddleware)
+        return app
+
+
+def _check_resolvers(fn: Function) -> None:
+    if (signature := signature_of(fn)) is not None:
+        Resolvers(None).rewire(signature)
+
+
+def _aliases(signature: inspect.Signature) -> dict[str, str]:
+    """Parameter names by alias. The SDK calls a function that takes `**keywords`, as a stand-in does, by alias."""
+    aliases = {}
+    for name, parameter in signature.parameters.items():
+        for info in (*getattr(parameter.annotation, "__metadata__", ()), parameter.default):
+            if isinstance(info, FieldInfo) and info.alias:
+                aliases[info.alias] = name
+    return aliases
