@@ -1,6 +1,6 @@
 """Reading a schema as its author wrote it: its dialect, its subschemas, and where its references lead."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -24,6 +24,7 @@ IN_PLACE = frozenset({*COMBINATORS, "not", "if", "then", "else", "dependentSchem
 FOR_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
 FOR_ITEMS = ("prefixItems", "items", "additionalItems", "unevaluatedItems", "contains")
 APPLICATORS = IN_PLACE | {"properties", "patternProperties", "propertyNames", *FOR_OTHER_KEYS, *FOR_ITEMS}
+UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
 _HOLDERS = APPLICATORS | {*DEFINITIONS, "contentSchema"}
 _MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "dependencies", *DEFINITIONS})
 # Stands for the unknown address of the document, so that relative identifiers resolve. It is never opened.
@@ -45,7 +46,7 @@ def members(node: Schema, keyword: str) -> Schema:
     return value if isinstance(value, dict) else {}
 
 
-def subschemas(node: Schema, keywords: Iterable[str] = _HOLDERS) -> Iterator[Schema]:
+def subschemas(node: Schema, keywords: Container[str] = _HOLDERS) -> Iterator[Schema]:
     """The subschemas directly under those keywords, but for `true` and `false`."""
     for keyword, value in node.items():
         if keyword in keywords:
@@ -99,7 +100,7 @@ class Document:
         except ValueError:
             raise SchemaError("a $ref or $id is not a URI") from None
 
-    def below(self, node: Schema, keywords: Iterable[str]) -> list[Subschema]:
+    def below(self, node: Schema, keywords: Container[str]) -> list[Subschema]:
         """The subschemas of `node` under those keywords, and what it refers to."""
         return [*subschemas(node, keywords), *self.targets(node)]
 
@@ -129,7 +130,7 @@ class Document:
         return target
 
     def _index(self, start: Schema, base: str) -> None:
-        identifier = "id" if self.root.get("$schema") == DIALECTS[4] else "$id"
+        identifier = "id" if "/draft-04/" in str(self.root.get("$schema")) else "$id"
         pending = [(start, base)]
         while pending:
             node, base = pending.pop()

@@ -3,7 +3,7 @@
 Parts of such a schema keep their meaning when they move to another, so long as their definitions go along.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from functools import cache
 from itertools import count
 from typing import Any
@@ -26,7 +26,7 @@ from mcp_secure_params.core.schema.document import (
     rebuilt,
     subschemas,
 )
-from mcp_secure_params.core.schema.limits import MAX_SCHEMA_SIZE, check_references, flaw
+from mcp_secure_params.core.schema.limits import Budget, as_unicode, check_references, tamed
 
 ASSERTIONS = APPLICATORS | {
     *("$ref", "type", "enum", "const", "multipleOf", "maximum", "exclusiveMaximum", "minimum", "exclusiveMinimum"),
@@ -42,22 +42,32 @@ _SINCE = {
     **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"), 2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
+# Annotations that an older draft lets be anything, and 2020-12 does not.
+_SHAPES: dict[str, type] = {
+    **dict.fromkeys(("deprecated", "readOnly", "writeOnly"), bool),
+    **dict.fromkeys(("$comment", "contentEncoding", "contentMediaType"), str),
+    "examples": list,
+}
 # What describes one parameter, and so does not pass to another that merely refers to its type.
 _PERSONAL = ("title", "description", "default", "examples", "example", "$comment")
 
 
 class Normal:
-    """A schema in normal form: `root`, and apart from it the `definitions`, each under the `$ref` that names it."""
+    """A schema in normal form: `root`, and apart from it the `definitions`, each under the `$ref` that names it.
 
-    def __init__(self, schema: Schema) -> None:
+    A reference to one of the `hidden` parameters gets a copy of its type alone.
+    """
+
+    def __init__(self, schema: Schema, hidden: Container[str] = ()) -> None:
         self._document = Document(schema)
-        if reason := flaw(schema, MAX_SCHEMA_SIZE):
-            raise SchemaError(f"the schema {reason}")
+        self._budget = Budget()
         self._draft = dialect_of(schema)
-        _check(schema, self._draft)
-        self._budget = MAX_SCHEMA_SIZE
-        self._parameters = {id(each) for each in members(schema, "properties").values()}
-        self._given = {id(each): name for key in DEFINITIONS for name, each in members(schema, key).items()}
+        self._check(schema)
+        top = list(self._document.in_place(schema))
+        self._hidden = {
+            id(each) for node in top for name, each in members(node, "properties").items() if name in hidden
+        }
+        self._given = {id(each): as_unicode(name) for key in DEFINITIONS for name, each in members(schema, key).items()}
         self._taken = {reference(name) for name in self._given.values()}
         self._numbers = count(1)
         self._refs: dict[int, str] = {}
@@ -69,14 +79,18 @@ class Normal:
         while self._pending:
             ref, target = self._pending.pop()
             self.definitions[ref] = self._define(target)
-        self.root_ref = self._refs.get(id(schema))
+        #: The definitions that also describe the top-level object.
+        self.top_level = {self._refs[id(node)] for node in top if id(node) in self._refs}
         self._drop_containers()
         if self._draft == 2020 and "$schema" in schema:
             self.root = {"$schema": DIALECTS[2020], **self.root}
-        check_references(self.whole(self.root))
+        self.schema = self.whole(self.root)
+        check_references(self.schema)
 
     def used_by(self, node: Schema) -> set[str]:
         """The definitions that `node` needs, directly or not."""
+        if not self.definitions:
+            return set()
         nodes = reach([node], lambda each: [*subschemas(each), self.definitions.get(each.get("$ref", ""))])
         return {each["$ref"] for each in nodes if "$ref" in each}
 
@@ -86,25 +100,31 @@ class Normal:
         definitions = {name: self.definitions[ref] for ref, name in self.names.items() if ref in used}
         return {**node, "$defs": definitions} if definitions else node
 
+    def _check(self, schema: Schema) -> None:
+        try:
+            _meta_validator(self._draft).validate(tamed(schema, self._budget))
+        except jsonschema_rs.ValidationError as error:
+            place = "".join(f"/{step}" for step in error.instance_path)
+            raise SchemaError(f"the schema is not valid in its dialect: see {place!r}") from None
+
     def _define(self, target: Subschema) -> Subschema:
         if isinstance(target, bool):
             return target
-        if id(target) in self._given:
-            return dict(self._convert(target))
-        _check(target, self._draft)  # Under an unknown keyword, it has not been checked yet.
+        self._check(target)  # Under a keyword that its dialect does not know, it has not been checked yet.
         copy: Schema = self._convert(target)
+        if id(target) in self._given:
+            return copy
         for node in reach([copy], subschemas):
             node.pop("x-mcp-header", None)  # Valid only on the property itself, which still has it.
-        if id(target) in self._parameters:
+        if id(target) in self._hidden:
             return {keyword: value for keyword, value in copy.items() if keyword not in _PERSONAL}
         return copy
 
     def _convert(self, node: Any) -> Any:
         if isinstance(node, bool):
             return node
-        self._budget -= 1 + len(node)
-        if self._budget < 0:
-            raise SchemaError(f"the schema's references expand past the limit of {MAX_SCHEMA_SIZE} values")
+        if "$id" in node and "$schema" in node and dialect_of(node) != self._draft:
+            raise SchemaError("the schema embeds one of another dialect, which is not supported")
         kept = {key: value for key, value in node.items() if self._means_something(key, node)}
         converted = rebuilt(kept, self._convert)
         refs = [key for key in REFERENCES if key in kept]
@@ -119,6 +139,10 @@ class Normal:
     def _means_something(self, keyword: str, node: Schema) -> bool:
         if keyword in _ADDRESSING or _SINCE.get(keyword, 0) > self._draft or (keyword == "id" and self._draft == 4):
             return False
+        if keyword == "additionalItems" and not isinstance(node.get("items"), list):
+            return False
+        if keyword in _SHAPES:
+            return isinstance(node[keyword], _SHAPES[keyword])
         # Up to draft 7, `$ref` silences its siblings.
         return not (self._draft <= 7 and "$ref" in node and keyword != "$ref" and keyword in ASSERTIONS)
 
@@ -145,7 +169,7 @@ def reference(name: str) -> str:
     return "#/$defs/" + quote(name.replace("~", "~0").replace("/", "~1"), safe="$:@")
 
 
-def unused_name(stem: str, taken: Container[str], numbers: "count[int]") -> str:
+def unused_name(stem: str, taken: Container[str], numbers: Iterator[int]) -> str:
     """`stem` with the next number whose reference is not taken."""
     return next(name for number in numbers if reference(name := f"{stem}{number}") not in taken)
 
@@ -176,11 +200,3 @@ def _meta_validator(draft: int) -> jsonschema_rs.Validator:
     # The library carries the meta-schemas within it.
     uri = DIALECTS[draft]
     return jsonschema_rs.validator_for({"$schema": uri, "$ref": uri}, validate_formats=False, offline=True)
-
-
-def _check(schema: Schema, draft: int) -> None:
-    try:
-        _meta_validator(draft).validate(schema)
-    except jsonschema_rs.ValidationError as error:
-        place = "/" + "/".join(map(str, error.instance_path))
-        raise SchemaError(f"the schema is not valid JSON Schema at {place!r}") from None

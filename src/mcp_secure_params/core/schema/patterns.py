@@ -6,6 +6,7 @@ from functools import lru_cache
 import jsonschema_rs
 
 from mcp_secure_params.core.errors import SchemaError
+from mcp_secure_params.core.schema.limits import as_unicode
 
 # Only lookaround and backreferences backtrack at all. This many steps take about 10 ms; the match then fails.
 MAX_BACKTRACKS = 100_000
@@ -22,5 +23,4 @@ def matcher(pattern: str) -> Callable[[str], bool]:
         validator = jsonschema_rs.Draft202012Validator({"pattern": pattern}, pattern_options=PATTERN_OPTIONS)
     except ValueError:
         raise SchemaError(f"the pattern {pattern!r} is not a regular expression") from None
-    # A lone surrogate cannot cross into Rust; it is matched as one replacement character.
-    return lambda name: validator.is_valid(name.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return lambda name: validator.is_valid(as_unicode(name))

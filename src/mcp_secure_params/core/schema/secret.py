@@ -7,6 +7,8 @@ from typing import Any
 from mcp_secure_params.core.schema.document import APPLICATORS, FOR_ITEMS, Document, Schema, reach, subschemas
 from mcp_secure_params.core.schema.names import declared_names, key_schemas
 
+_DESCRIBING = APPLICATORS | {"contentSchema"}
+
 
 class Secrets:
     """The places that a schema marks with `writeOnly: true` or `format: password`.
@@ -21,7 +23,7 @@ class Secrets:
         self._leading = self._leading_to_marks()
         top = self._applied([schema])
         found = {name: self._under_key(top, name) for name in sorted(declared_names(schema))} if top else {}
-        self._whole = tuple(name for name, nodes in found.items() if any(map(_is_marked, (*top, *nodes))))
+        self._whole = tuple(name for name, nodes in found.items() if any(map(is_secret, (*top, *nodes))))
         self._nested = {name: nodes for name, nodes in found.items() if nodes and name not in self._whole}
         #: The top-level names that hold any secret.
         self.names = frozenset((*self._whole, *self._nested))
@@ -35,10 +37,11 @@ class Secrets:
         for nodes, value in pending:
             if not nodes or value is None:
                 continue
-            if any(map(_is_marked, nodes)):
+            # Text that encodes a document with a secret in it is secret as a whole.
+            if any(is_secret(node) or id(node.get("contentSchema")) in self._leading for node in nodes):
                 found.append(value)
             elif isinstance(value, dict):
-                if any(map(_is_marked, self._applied(node.get("propertyNames") for node in nodes))):
+                if any(map(is_secret, self._applied(node.get("propertyNames") for node in nodes))):
                     found += value
                 pending += [(self._under_key(nodes, key), each) for key, each in value.items()]
             elif isinstance(value, list | tuple):
@@ -50,12 +53,12 @@ class Secrets:
         parents: defaultdict[int, list[Schema]] = defaultdict(list)
 
         def below(node: Schema) -> list[Any]:
-            children = self._document.below(node, APPLICATORS)
+            children = self._document.below(node, _DESCRIBING)
             for child in children:
                 parents[id(child)].append(node)
             return children
 
-        marked = list(filter(_is_marked, reach([self._document.root], below)))
+        marked = list(filter(is_secret, reach([self._document.root], below)))
         return set(map(id, reach(marked, lambda node: parents[id(node)])))
 
     def _applied(self, nodes: Iterable[Any]) -> list[Schema]:
@@ -80,5 +83,6 @@ def _item_schemas(node: Schema, index: int) -> list[Any]:
     return [node.get(keyword) for keyword in FOR_ITEMS]
 
 
-def _is_marked(node: Schema) -> bool:
+def is_secret(node: Schema) -> bool:
+    """Whether `node` marks whatever it describes as a secret."""
     return node.get("writeOnly") is True or node.get("format") == "password"

@@ -10,10 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_secure_params.core.errors import SchemaError
-from mcp_secure_params.core.schema.document import Schema, Subschema
+from mcp_secure_params.core.schema.document import UNEVALUATED, Document, Schema, Subschema, reach, subschemas
+from mcp_secure_params.core.schema.limits import Budget, flaw
 from mcp_secure_params.core.schema.names import declared_names, key_schemas
 from mcp_secure_params.core.schema.normal import ASSERTIONS, Normal
-from mcp_secure_params.core.schema.validation import compiled
+from mcp_secure_params.core.schema.patterns import matcher
+from mcp_secure_params.core.schema.secret import is_secret
+from mcp_secure_params.core.schema.validation import Validator
+
+# Annotations whose text or nested values may well hold a word that is also a parameter's name.
+_PROSE_AND_SAMPLES = ("$schema", "title", "description", "default", "examples", "example")
+_HARMLESS: tuple[tuple[str, Any], ...] = (("type", "object"), ("properties", {}), ("required", []))
 
 
 def split(schema: Schema, names: Iterable[str], *, require: Iterable[str] = frozenset()) -> tuple[Schema, Schema]:
@@ -21,26 +28,28 @@ def split(schema: Schema, names: Iterable[str], *, require: Iterable[str] = froz
 
     The names in `require` become required in `moved`.
     """
-    normal = Normal(schema)
     wanted = frozenset(names)
+    normal = Normal(schema, hidden=wanted)
     if unknown := wanted - declared_names(schema):
         raise SchemaError(f"the schema has no parameter {_listed(unknown)}")
     order = [name for name in normal.root.get("properties", ()) if name in wanted]
     order += sorted(wanted.difference(order))
     present = wanted & {*require, *normal.root.get("required", ())}
 
-    divider = _Divider(normal, order, present)
-    rest, moved = divider.divide(normal.root)
+    rest, moved = _Divider(normal, order, present).divide(normal.root)
     assert isinstance(rest, dict)
-    if divider.rewritten & normal.used_by(rest):
-        raise SchemaError(f"the schema refers to itself, so {_listed(wanted)} would come back at a deeper level")
+    again = [{"$ref": ref} for ref in normal.top_level & normal.used_by(rest)]
+    if back := wanted & declared_names(normal.whole({"allOf": again})):
+        raise SchemaError(f"the schema refers to itself, so {_listed(back)} would come back at a deeper level")
     moved.required += [name for name in order if name in present]
     properties = {name: _all_of(moved.properties.get(name, [])) for name in order}
+    if any(map(is_secret, Document(schema).in_place(schema))):
+        properties = {name: {**each, "writeOnly": True} for name, each in properties.items()}
     halves = (
         normal.whole({**rest, "type": rest.get("type", "object")}),
         normal.whole({"type": "object", "properties": properties} | moved.conditions()),
     )
-    # Apart, so that the halves share nothing with the source or with each other.
+    # Copied one by one, so that the halves share nothing with the source or with each other.
     return deepcopy(halves[0]), deepcopy(halves[1])
 
 
@@ -78,24 +87,31 @@ class _Divider:
         self._normal = normal
         self._names = dict.fromkeys(names)
         self._present = present
-        # Definitions that describe the top-level object with the moved names still in it.
-        self.rewritten = {normal.root_ref} if names else set()
+        self._budget = Budget()
 
     def divide(self, node: Subschema) -> tuple[Subschema, _Moved]:
         moved = _Moved()
         if isinstance(node, bool) or not self._names:
             return node, moved
-        rest = {key: value if key in ASSERTIONS else self._scrubbed(value) for key, value in node.items()}
+        self._budget.spend(len(self._names) + sum(len(each) for each in node.values() if isinstance(each, dict | list)))
+        rest = dict(node)
+        self._annotations(rest)
         self._properties(rest, moved)
-        self._dependencies(rest, moved)
         self._counts(rest)
         self._property_names(rest, moved)
         self._literals(rest, moved)
         self._alternatives(rest, moved)
         self._conditions(rest, moved)
         inlined = self._conjuncts(rest, moved)
+        self._dependencies(rest, moved)  # After `allOf`, to which it adds what is already divided.
         self._unevaluated(rest, moved)
         return (rest if inlined is None else _inline(rest, inlined)), moved
+
+    def _annotations(self, rest: Schema) -> None:
+        for keyword in rest.keys() - ASSERTIONS:
+            rest[keyword] = self._scrubbed(rest[keyword])
+            if keyword not in _PROSE_AND_SAMPLES and any(repr(name) in repr(rest[keyword]) for name in self._names):
+                del rest[keyword]
 
     def _scrubbed(self, annotation: Any) -> Any:
         """An example, a default or a vendor's list of names, without the moved ones."""
@@ -107,6 +123,8 @@ class _Divider:
 
     def _properties(self, rest: Schema, moved: _Moved) -> None:
         moved.properties = {name: found for name in self._names if (found := key_schemas(rest, name))}
+        if any(map(self._spells, rest.get("patternProperties", ()))):
+            raise self._coupled("patternProperties")
         if "properties" in rest:
             rest["properties"] = self._public(rest["properties"])
         if needed := [name for name in rest.get("required", ()) if name in self._names]:
@@ -121,7 +139,7 @@ class _Divider:
                 if name not in self._names:
                     if secure:
                         raise self._coupled(keyword)
-                    kept[name] = public.get("required", []) if isinstance(needs, list) else public  # type: ignore[union-attr]
+                    kept[name] = self._scrubbed(needs) if isinstance(needs, list) else public
                     continue
                 if secure:
                     moved.others.append({"dependentSchemas": {name: secure}})
@@ -133,8 +151,12 @@ class _Divider:
 
     def _counts(self, rest: Schema) -> None:
         for keyword in ("minProperties", "maxProperties"):
-            if keyword not in rest or (keyword == "minProperties" and rest[keyword] <= len(self._present)):
-                rest.pop(keyword, None)
+            if keyword not in rest:
+                continue
+            if flaw(rest[keyword]):
+                raise self._coupled(keyword)
+            if keyword == "minProperties" and rest[keyword] <= len(self._present):
+                del rest[keyword]
             elif len(self._present) < len(self._names) or rest[keyword] < len(self._present):
                 raise self._coupled(keyword)
             else:
@@ -143,19 +165,25 @@ class _Divider:
     def _property_names(self, rest: Schema, moved: _Moved) -> None:
         if "propertyNames" not in rest:
             return
-        allowed = compiled(self._normal.whole({"allOf": [rest["propertyNames"]]}))
+        rule = rest["propertyNames"]
+        allowed = Validator(self._normal.whole({"allOf": [rule]}))
         moved.others += [{"not": {"required": [name]}} for name in self._names if not allowed.is_valid(name)]
-        if isinstance(rest["propertyNames"], dict) and "enum" in rest["propertyNames"]:
-            rest["propertyNames"] = {**rest["propertyNames"], "enum": self._scrubbed(rest["propertyNames"]["enum"])}
-        spelled = repr(self._normal.whole({"allOf": [rest["propertyNames"]]}))
-        if any(repr(name) in spelled for name in self._names):
-            raise self._coupled("propertyNames")
+        if isinstance(rule, dict) and "enum" in rule:
+            rule = rest["propertyNames"] = {**rule, "enum": self._scrubbed(rule["enum"])}
+        for node in reach([self._normal.whole({"allOf": [rule]})], subschemas):
+            literals = [node.get("const"), *node.get("enum", ())]
+            if any(name in literals for name in self._names) or self._spells(node.get("pattern", "")):
+                raise self._coupled("propertyNames")
+
+    def _spells(self, pattern: str) -> bool:
+        return any(name in pattern and matcher(pattern)(name) for name in self._names)
 
     def _literals(self, rest: Schema, moved: _Moved) -> None:
         for keyword in ("const", "enum"):
             options = [rest[keyword]] if keyword == "const" and keyword in rest else rest.get(keyword, ())
             if not (objects := [each for each in options if isinstance(each, dict)]):
                 continue
+            self._budget.spend(len(objects) * len(self._names))
             public = _distinct(self._public(each) for each in objects)
             secure = _distinct(self._exactly(each) for each in objects)
             if len(public) > 1 and len(secure) > 1:
@@ -212,7 +240,7 @@ class _Divider:
         moved.add(part)
         if public == target:
             return None
-        self.rewritten.add(rest.pop("$ref"))
+        del rest["$ref"]
         return public
 
     def _unevaluated(self, rest: Schema, moved: _Moved) -> None:
@@ -242,24 +270,26 @@ def _all_of(schemas: list[Subschema]) -> Schema:
         return parts[0] if parts else {}
     # The first stays on top, where hosts look for its description and `x-mcp-header`, unless the others would then
     # count as having evaluated something for it.
-    if {"unevaluatedProperties", "unevaluatedItems"} & parts[0].keys():
+    if UNEVALUATED & parts[0].keys():
         return {"allOf": parts}
     return {**parts[0], "allOf": [*parts[0].get("allOf", ()), *parts[1:]]}
 
 
 def _inline(rest: Schema, target: Subschema) -> Schema:
     """`rest` with the target of its former `$ref`, flat where that means the same: hosts look for `properties`."""
-    flat = isinstance(target, dict) and (_is_open(rest) and target.get("type", "object") == "object")
-    return {**target, **rest} if flat else {**rest, "allOf": [*rest.get("allOf", ()), target]}  # type: ignore[dict-item]
+    if isinstance(target, dict) and _is_open(rest) and target.get("type", "object") == "object":
+        return rest | {
+            keyword: each for keyword, each in target.items() if keyword in ASSERTIONS or keyword not in rest
+        }
+    return {**rest, "allOf": [*rest.get("allOf", ()), target]}
 
 
 def _is_open(node: Subschema) -> bool:
     """Whether `node` plainly accepts every object."""
     if isinstance(node, bool):
         return node
-    harmless = (("type", "object"), ("properties", {}), ("required", []))
     return all(
-        all(map(_is_open, value)) if keyword == "allOf" else (keyword, value) in harmless
+        all(map(_is_open, value)) if keyword == "allOf" else (keyword, value) in _HARMLESS
         for keyword, value in node.items()
         if keyword in ASSERTIONS
     )
