@@ -1,0 +1,172 @@
+"""Applies the rules to the requests that leave a client, and to what comes back for them."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_secure_params.client.bindings import Scope, Values
+from mcp_secure_params.client.catalogue import Catalogue, logger
+from mcp_secure_params.core.admission import OnCollision, admit, check_arguments, tool_name
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.headers import mirror_headers
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.names import fold, quote
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.tool import SecureTool
+
+# A server's log line can arrive after the reply that it belongs to.
+RECENT_CALLS = 32
+
+_NO_VALUES = Masker()
+
+
+@dataclass(slots=True, repr=False)
+class Call:
+    """One logical call, which lasts through its retries, input rounds and task."""
+
+    values: Values
+    tool: SecureTool | None = None
+    masker: Masker = _NO_VALUES
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class Exchange:
+    """A request as it goes to the server, and the treatment of its reply."""
+
+    params: Json
+    masker: Masker = _NO_VALUES
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def result(self, result: Json) -> Json:
+        """The result as the application may see it. Raises a refusal."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True, repr=False, eq=False, kw_only=True)
+class _ListExchange(Exchange):
+    catalogue: Catalogue
+    asked: int
+    scope: Scope
+
+    def result(self, result: Json) -> Json:
+        return self.catalogue.absorb(result, first=not self.params.get("cursor"), asked=self.asked, scope=self.scope)
+
+
+@dataclass(slots=True, repr=False, eq=False, kw_only=True)
+class _CallExchange(Exchange):
+    tool: SecureTool
+
+    def result(self, result: Json) -> Json:
+        return self.tool.mask_result(result, self.masker)
+
+
+class _TaskExchange(Exchange):
+    def result(self, result: Json) -> Json:
+        outcome = result.get("result")
+        failed = "error" in result or (isinstance(outcome, dict) and outcome.get("isError"))
+        return self.masker.error(result) if failed else self.masker.result(result)
+
+
+class Gate:
+    """The last thing that a request passes and the first that its reply does, so no path of the SDK goes around it."""
+
+    def __init__(
+        self, catalogue: Catalogue, scope: Scope, pins: Iterable[str], on_collision: OnCollision, limits: Limits
+    ) -> None:
+        self.scope = ContextVar("scope", default=scope)
+        self.call: ContextVar[Call | None] = ContextVar("call", default=None)
+        self._catalogue = catalogue
+        self._pins = {fold(name): name for name in pins}
+        self._on_collision = on_collision
+        self._limits = limits
+        self._in_flight: set[Exchange] = set()
+        self._recent: deque[Masker] = deque(maxlen=RECENT_CALLS)
+
+    async def open(self, method: str, params: Mapping[str, Any]) -> Exchange | None:
+        """The exchange for a request that the rules concern, to be closed afterwards. Raises a refusal."""
+        exchange: Exchange
+        if method == "tools/call":
+            exchange = await self._admit(params)
+        elif method == "tools/list":
+            catalogue = self._catalogue
+            return _ListExchange(dict(params), catalogue=catalogue, asked=catalogue.tick(), scope=self.scope.get())
+        elif method.startswith("tasks/") and (call := self.call.get()):
+            exchange = _TaskExchange(dict(params), call.masker)
+        else:
+            return None
+        if exchange.masker is not _NO_VALUES:
+            self._in_flight.add(exchange)
+        return exchange
+
+    def close(self, exchange: Exchange) -> None:
+        if exchange in self._in_flight:
+            self._recent.append(exchange.masker)
+            self._in_flight.discard(exchange)
+
+    async def prepare(self, name: str, call: Call) -> tuple[SecureTool, Json]:
+        """The tool, and the values that `call` has for it."""
+        tool = call.tool = await self._catalogue.tool(name, call.values.scope)
+        return tool, await call.values.read(tool.secure.names) if tool.secure else {}
+
+    def incoming(self, method: str, params: Json, about: Exchange | None = None) -> Json:
+        """The params of a notification or request from the server, masked. `about` is its call, if that is known."""
+        if method == "notifications/tools/list_changed":
+            self._catalogue.invalidate()
+            return params
+        for masker in [about.masker] if about else self.maskers():
+            params = masker.error(params) if method == "notifications/message" else masker.message(params)
+        return params
+
+    def maskers(self) -> list[Masker]:
+        """Those of the calls that a message of unknown origin may be about. Another thread may ask."""
+        return [*(exchange.masker for exchange in self._in_flight.copy()), *self._recent.copy()]
+
+    async def _admit(self, params: Mapping[str, Any]) -> Exchange:
+        name, scope, call = tool_name(params), self.scope.get(), self.call.get()
+        if params.get(SECURE_ARGUMENTS):
+            raise Refusal(Reason.MALFORMED, f"A SecureClient fills {SECURE_ARGUMENTS} itself; use bind= or bound()")
+        if call is None or call.values.scope is not scope:
+            call = Call(Values(scope))  # sent through `client.session`, where each request stands alone
+        tool, values = await self.prepare(name, call)
+        admitted = admit(
+            self._guarding_all_names(tool, params.get("arguments") or {}, scope),
+            {"arguments": params.get("arguments"), SECURE_ARGUMENTS: values},
+            on_collision=self._on_collision,
+            limits=self._limits,
+        )
+        if admitted.discarded:
+            logger.warning(
+                "Discarded %s from the arguments of %s", ", ".join(map(quote, admitted.discarded)), quote(name)
+            )
+        check_arguments(tool, admitted.arguments)
+        exchange = _CallExchange(tool.forward(params, admitted.arguments, values), tool=tool)
+        if values:
+            wrapped = call.values.secrets
+            secrets = tool.secrets_in(values) + [secret for parts in wrapped.values() for secret in parts]
+            exchange.masker = call.masker = Masker(secrets, values.values())
+            if tool.upstream_mirrors:
+                exchange.headers = _secure_headers(tool, values, wrapped)
+        return exchange
+
+    def _guarding_all_names(self, tool: SecureTool, arguments: Json, scope: Scope) -> SecureTool:
+        """A bound or pinned name is never the model's: the tool may take it unlisted, or have gained it since."""
+        if tool.public_names.issuperset(arguments):
+            return tool
+        ruled = scope.by_fold | self._pins
+        if ruled.keys().isdisjoint(map(fold, arguments)):
+            return tool
+        return dataclasses.replace(tool, guarded=ruled | dict(tool.guarded))
+
+
+def _secure_headers(tool: SecureTool, values: Json, wrapped: Mapping[str, list[Any]]) -> dict[str, str]:
+    """The SDK mirrors the ordinary arguments; these are the rest."""
+    for mirror in tool.upstream_mirrors:
+        secrets = wrapped.get(mirror.path[0], ())
+        if any(part in secrets for part in (values.get(mirror.path[0]), mirror.value_in(values))):
+            message = f"{quote(mirror.path[0])} is bound as a secret, and the server wants it mirrored into a header"
+            raise Refusal(Reason.INVALID_VALUE, message)
+    return mirror_headers(tool.upstream_mirrors, values)

@@ -1,0 +1,55 @@
+"""The transports for a URL and for a command."""
+
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio.to_thread
+import httpx2
+from mcp import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from mcp_secure_params.core.masking import Masker
+
+# The SDK's own: a server may hold a response stream open.
+HTTP_TIMEOUT = httpx2.Timeout(30, read=300)
+# Bounds the memory that a child takes by never ending a line.
+MAX_LINE = 1024 * 1024
+# A child's last words are worth a wait, but a grandchild may hold its stderr open for good.
+DRAIN_SECONDS = 1
+
+
+@asynccontextmanager
+async def http(url: str, auth: httpx2.Auth | None, keep_open: bool) -> AsyncIterator[Any]:
+    async with (
+        httpx2.AsyncClient(auth=auth, timeout=HTTP_TIMEOUT) as client,
+        streamable_http_client(url, http_client=client, keep_open_on_network_error=keep_open) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def stdio(server: StdioServerParameters, maskers: Callable[[], Iterable[Masker]]) -> AsyncIterator[Any]:
+    """The child's stderr reaches ours masked, since servers log what they are called with."""
+    source, sink = os.pipe()
+    relay = threading.Thread(target=_relay, args=(source, server.encoding, maskers), name="mcp-stderr", daemon=True)
+    relay.start()
+    try:
+        with open(sink, "w") as errlog:
+            async with stdio_client(server, errlog) as streams:
+                yield streams
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(relay.join, DRAIN_SECONDS)
+
+
+def _relay(source: int, encoding: str, maskers: Callable[[], Iterable[Masker]]) -> None:
+    with open(source, encoding=encoding, errors="replace") as lines:
+        while line := lines.readline(MAX_LINE):
+            for masker in maskers():
+                line = masker.text(line)
+            with suppress(OSError, ValueError):  # if ours is closed, the child must still not block on a full pipe
+                print(line, end="", file=sys.stderr, flush=True)
