@@ -107,11 +107,6 @@ class Gate:
             self._recent.append(exchange.masker)
             self._in_flight.discard(exchange)
 
-    async def prepare(self, name: str, call: Call) -> tuple[SecureTool, Json]:
-        """The tool, and the values that `call` has for it."""
-        tool = call.tool = await self._catalogue.tool(name, call.values.scope)
-        return tool, await call.values.read(tool.secure.names) if tool.secure else {}
-
     def incoming(self, method: str, params: Json, about: Exchange | None = None) -> Json:
         """The params of a notification or request from the server, masked. `about` is its call, if that is known."""
         if method == "notifications/tools/list_changed":
@@ -131,7 +126,8 @@ class Gate:
             raise Refusal(Reason.MALFORMED, f"A SecureClient fills {SECURE_ARGUMENTS} itself; use bind= or bound()")
         if call is None or call.values.scope is not scope:
             call = Call(Values(scope))  # sent through `client.session`, where each request stands alone
-        tool, values = await self.prepare(name, call)
+        tool = call.tool = await self._catalogue.tool(name, scope)
+        values = await call.values.read(tool.secure.names) if tool.secure else {}
         admitted = admit(
             self._guarding_all_names(tool, params.get("arguments") or {}, scope),
             {"arguments": params.get("arguments"), SECURE_ARGUMENTS: values},
@@ -144,12 +140,12 @@ class Gate:
             )
         check_arguments(tool, admitted.arguments)
         exchange = _CallExchange(tool.forward(params, admitted.arguments, values), tool=tool)
+        wrapped = call.values.secrets
         if values:
-            wrapped = call.values.secrets
             secrets = tool.secrets_in(values) + [secret for parts in wrapped.values() for secret in parts]
             exchange.masker = call.masker = Masker(secrets, values.values())
-            if tool.upstream_mirrors:
-                exchange.headers = _secure_headers(tool, values, wrapped)
+        if tool.upstream_mirrors:
+            exchange.headers = _headers(tool, admitted.arguments, values, wrapped)
         return exchange
 
     def _guarding_all_names(self, tool: SecureTool, arguments: Json, scope: Scope) -> SecureTool:
@@ -162,11 +158,15 @@ class Gate:
         return dataclasses.replace(tool, guarded=ruled | dict(tool.guarded))
 
 
-def _secure_headers(tool: SecureTool, values: Json, wrapped: Mapping[str, list[Any]]) -> dict[str, str]:
-    """The SDK mirrors the ordinary arguments; these are the rest."""
+def _headers(tool: SecureTool, arguments: Json, values: Json, wrapped: Mapping[str, list[Any]]) -> dict[str, str]:
+    """All the mirrored headers: the SDK made its own before the tool was known, and from `arguments` alone."""
     for mirror in tool.upstream_mirrors:
         secrets = wrapped.get(mirror.path[0], ())
         if any(part in secrets for part in (values.get(mirror.path[0]), mirror.value_in(values))):
             message = f"{quote(mirror.path[0])} is bound as a secret, and the server wants it mirrored into a header"
             raise Refusal(Reason.INVALID_VALUE, message)
-    return mirror_headers(tool.upstream_mirrors, values)
+    try:
+        ordinary = mirror_headers(tool.upstream_mirrors, arguments)
+    except Refusal as refusal:
+        raise Refusal(Reason.UNKNOWN_ARGUMENT, refusal.message) from None  # the model's to correct
+    return ordinary | mirror_headers(tool.upstream_mirrors, values)

@@ -19,6 +19,7 @@ from mcp.types import ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCReque
 from mcp_secure_params.client.errors import refused
 from mcp_secure_params.client.gate import Exchange, Gate
 from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.core.headers import PREFIX
 
 
 @asynccontextmanager
@@ -122,4 +123,5 @@ def _with_headers(item: SessionMessage, headers: dict[str, str]) -> SessionMessa
     metadata = item.metadata
     if not (isinstance(metadata, ClientMessageMetadata) and metadata.headers and MCP_METHOD_HEADER in metadata.headers):
         return item  # a legacy request, which has no mirrored headers
-    return SessionMessage(item.message, dataclasses.replace(metadata, headers=metadata.headers | headers))
+    kept = {name: value for name, value in metadata.headers.items() if not name.lower().startswith(PREFIX)}
+    return SessionMessage(item.message, dataclasses.replace(metadata, headers=kept | headers))
