@@ -22,6 +22,8 @@ from mcp_secure_params.server.marker import unmarked
 
 Function = Callable[..., Any]
 
+NOT_ADMITTED = "This tool takes values from the application, so it runs only when a client calls it directly"
+
 
 @dataclass(slots=True)
 class Call:
@@ -56,8 +58,9 @@ class SecureFunction:
             for parameter, info in zip(secure, self._model.model_fields.values(), strict=True)
         }
         names = {*self.wire_names, *self.wire_names.values()}
-        self.description, entries = take_entries(description or fn.__doc__ or "", names)
-        self.schema = self._build_schema(entries)
+        self._docstring, documented = take_entries(fn.__doc__ or "", names)
+        self.description, described = take_entries(description, names) if description else (None, {})
+        self.schema = self._build_schema(documented | described)
 
     @classmethod
     def of(cls, fn: Function, description: str | None = None) -> "SecureFunction | None":
@@ -91,7 +94,7 @@ class SecureFunction:
         """The call that was admitted for this function."""
         call = current_call.get()
         if call is None or call.function is not self:
-            raise ToolError("This tool takes values from the application, so it runs only when a client calls it")
+            raise ToolError(NOT_ADMITTED)
         return call
 
     def stand_in(
@@ -102,19 +105,19 @@ class SecureFunction:
         A keyword in `renamed` is passed on under its new name.
         """
 
-        def run(*args: Any, **keywords: Any) -> Any:
+        def run(**keywords: Any) -> Any:
             supplied = self.call().keywords
-            if args:
-                keywords |= zip(public.parameters, args, strict=False)
             if renamed:
                 keywords = {renamed.get(name, name): value for name, value in keywords.items()}
             return fn(**keywords, **{name: supplied[name] for name in filled})
 
-        async def run_async(*args: Any, **keywords: Any) -> Any:
-            return await run(*args, **keywords)
+        async def run_async(**keywords: Any) -> Any:
+            return await run(**keywords)
 
         public = signature.replace(parameters=[p for p in signature.parameters.values() if p.name not in filled])
-        return disguise(run_async if is_async(fn) else run, fn, public)
+        stand_in = disguise(run_async if is_async(fn) else run, fn, public)
+        stand_in.__doc__ = self._docstring
+        return stand_in
 
     def _build_model(self, parameters: list[inspect.Parameter]) -> type[BaseModel]:
         # Fields are numbered, since a parameter may have any name, `schema` or `model_config` too.

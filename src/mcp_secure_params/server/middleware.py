@@ -52,8 +52,8 @@ class Catalogue(Protocol):
     async def called(self, name: str, ctx: Context) -> Registered | None:
         """The tool that a call would reach, or None if the server is to answer as it does for an unknown one."""
 
-    def listed(self, entry: Json) -> tuple[Json, Registered | None]:
-        """An entry of `tools/list` as clients may see it, and its tool."""
+    def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
+        """An entry of `tools/list` as clients may see it, and its tool; or None to leave it out."""
 
 
 class SecureMiddleware:
@@ -89,16 +89,16 @@ class SecureMiddleware:
                 error = refusal.as_error()
             raise MCPError(**error)
         if ctx.method == "tools/list":
-            return self._list(ctx, as_json(await call_next(ctx)))
+            return self._list(ctx, _as_json(await call_next(ctx)))
         if ctx.method in ("initialize", "server/discover"):
-            result = as_json(await call_next(ctx))
+            result = _as_json(await call_next(ctx))
             exchange_of(ctx.request).negotiated = declares_extension((ctx.params or {}).get("capabilities"))
             return {**result, "capabilities": with_extensions(result.get("capabilities", {}), EXTENSION)}
         return await call_next(ctx)
 
     def _list(self, ctx: Context, result: Json) -> Json:
         capable, tools = _is_capable(ctx), []
-        for entry, registered in map(self._catalogue.listed, result["tools"]):
+        for entry, registered in filter(None, map(self._catalogue.listed, result["tools"])):
             listing = replace(registered.tool, definition=entry).listing(capable) if registered else entry
             if listing is not None:
                 tools.append(listing)
@@ -136,23 +136,23 @@ class SecureMiddleware:
             except Refusal:
                 raise
             except Exception as exception:
-                error = _masked_error(exception, masker)
+                error = _as_error(exception, masker)
         raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
 
     async def _run(self, tool: SecureTool, call: Call, params: Json, ctx: Context, call_next: CallNext) -> Json:
         this_round = Round(self._sealer, tool.name, authenticated_principal(ctx), call.values, self._limits)
         ctx = replace(ctx, params=this_round.open(params))
         if self._authorize is not None:
-            await _check_authorized(self._authorize, tool.name, call, ctx)
+            await check_authorized(self._authorize, tool.name, call, ctx)
         token = current_call.set(call)
         try:
-            result = as_json(await mask_outgoing(call.masker)(ctx, call_next))
+            result = _as_json(await _mask_outgoing(call.masker)(ctx, call_next))
         finally:
             current_call.reset(token)
         return this_round.seal(tool.mask_result(result, call.masker))
 
 
-def mask_outgoing(masker: Masker) -> OutgoingMiddleware:
+def _mask_outgoing(masker: Masker) -> OutgoingMiddleware:
     """Masks the progress, log messages and requests that a handler sends."""
 
     async def mask(message: MCPMessage[Context], send: SendNext) -> Json:
@@ -162,7 +162,7 @@ def mask_outgoing(masker: Masker) -> OutgoingMiddleware:
     return OutgoingMiddleware(mask)
 
 
-def as_json(result: HandlerResult) -> Json:
+def _as_json(result: HandlerResult) -> Json:
     """A result in its wire form. The SDK's own are in that form already; another middleware's may not be."""
     if isinstance(result, dict):
         return result
@@ -178,7 +178,8 @@ def _is_capable(ctx: Context) -> bool:
     return declares_extension({"extensions": capabilities.extensions})
 
 
-async def _check_authorized(authorize: Authorize, name: str, call: Call, ctx: Context) -> None:
+async def check_authorized(authorize: Authorize, name: str, call: Call, ctx: Context) -> None:
+    """Refuse `call` unless `authorize` returns True."""
     values = {call.function.wire_names[parameter]: value for parameter, value in call.keywords.items()}
     if is_async(authorize):
         verdict = authorize(name, values, ctx)
@@ -189,10 +190,14 @@ async def _check_authorized(authorize: Authorize, name: str, call: Call, ctx: Co
         raise Refusal(Reason.UNAUTHORIZED, f"This caller may not call {name!r} with these secure arguments")
 
 
-def _masked_error(exception: Exception, masker: Masker) -> Json:
+def masked_error(error: MCPError, masker: Masker) -> Json:
+    """The JSON-RPC error object of `error`, without any secure value."""
+    return {**masker.error(error.error.model_dump(mode="json", include={"message", "data"})), "code": error.code}
+
+
+def _as_error(exception: Exception, masker: Masker) -> Json:
     if isinstance(exception, MCPError):
-        error = masker.error(exception.error.model_dump(mode="json", include={"message", "data"}))
-        return {**error, "code": exception.code}
+        return masked_error(exception, masker)
     if isinstance(exception, ValidationError):
         return {"code": INVALID_PARAMS, "message": "Invalid request parameters"}
     logger.error("A call with secure arguments failed", exc_info=exception)

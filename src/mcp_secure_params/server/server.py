@@ -25,7 +25,7 @@ class _Catalogue(dict[str, Registered]):
     async def called(self, name: str, ctx: Context) -> Registered | None:
         return self.get(name)
 
-    def listed(self, entry: Json) -> tuple[Json, Registered | None]:
+    def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
         return entry, self.get(entry["name"])
 
 
@@ -79,7 +79,7 @@ class SecureServer(MCPServer[LifespanResultT]):
         else:
             signature = Resolvers(function).rewire(function.signature)
             fn = function.stand_in(fn, signature, function.wire_names, _aliases(signature))
-            fn.__doc__ = description = function.description
+            description = function.description
             built = Tool.from_function(fn, name, structured_output=options.get("structured_output"))
             registered = Registered(function.compile(built.name, built.parameters, built.output_schema), function)
         super().add_tool(fn, name, title, description, *args, **options)

@@ -1,0 +1,61 @@
+"""Finds the secure function behind a FastMCP tool, however that was mounted, renamed or versioned."""
+
+import functools
+import logging
+
+import msgspec
+from fastmcp import FastMCP
+from fastmcp.server.context import Context as FastMCPContext
+from fastmcp.server.dependencies import extract_version_spec
+from fastmcp.utilities.versions import VersionSpec
+from mcp.server.mcpserver.exceptions import InvalidSignature
+
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.integrations.fastmcp.tool import TICKET_PREFIX, TicketedTool, current_request
+from mcp_secure_params.server.middleware import Context, Registered
+
+logger = logging.getLogger("mcp_secure_params.server")
+
+# Each name under which a secure tool is served takes one or two. Past this, a call compiles its schemas again.
+MAX_COMPILED = 4096
+
+
+class Catalogue:
+    def __init__(self, server: FastMCP[object]) -> None:
+        self._server = server
+
+    async def called(self, name: str, ctx: Context) -> Registered | None:
+        version = extract_version_spec(dict(ctx.meta or {}))
+        async with FastMCPContext(fastmcp=self._server):
+            found = await self._server.get_tool(name, VersionSpec(eq=version) if version else None)
+        if found is None:
+            return None
+        if (tool := TicketedTool.behind(found.parameters)) is None:
+            return _ordinary(name)
+        registered = _compile(tool, name, msgspec.json.encode([found.parameters, found.output_schema]))
+        if registered and (request := current_request.get()):
+            request.tool = tool
+        return registered
+
+    def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
+        schema = entry["inputSchema"]
+        properties = schema.get("properties", {})
+        public = {name: each for name, each in properties.items() if not name.startswith(TICKET_PREFIX)}
+        if len(public) == len(properties):
+            return entry, None
+        # A list that another version of the program left in a shared cache has tickets that nobody here knows.
+        tool = TicketedTool.behind(schema)
+        registered = tool and _compile(tool, entry["name"], msgspec.json.encode([schema, None]))
+        return registered and ({**entry, "inputSchema": {**schema, "properties": public}}, registered)
+
+
+_ordinary = functools.lru_cache(MAX_COMPILED)(Registered.ordinary)
+
+
+@functools.lru_cache(MAX_COMPILED)
+def _compile(tool: TicketedTool, name: str, schemas: bytes) -> Registered | None:
+    try:
+        return Registered(tool.function.compile(name, *msgspec.json.decode(schemas)), tool.function)
+    except InvalidSignature as error:  # a transform gave an argument a secure parameter's name
+        logger.warning("%s", error)
+        return None

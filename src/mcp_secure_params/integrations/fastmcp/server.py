@@ -1,0 +1,184 @@
+"""`SecureFastMCP`: the middleware of `SecureServer`, fitted into FastMCP."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fastmcp import FastMCP
+from fastmcp.decorators import get_fastmcp_meta
+from fastmcp.server.dependencies import get_server
+from fastmcp.server.extensions import ServerExtension
+from fastmcp.server.http import StarletteWithLifespan
+from fastmcp.server.middleware import CallNext as FastMCPCallNext
+from fastmcp.server.middleware import Middleware, MiddlewareContext
+from fastmcp.tools import Tool, ToolResult
+from fastmcp.tools.function_tool import ToolMeta
+from fastmcp.utilities.tasks import TASKS_EXTENSION_ID
+from mcp.server.context import CallNext, HandlerResult
+from mcp_types import CallToolRequestParams
+
+from mcp_secure_params.core.admission import OnCollision
+from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS
+from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
+from mcp_secure_params.integrations.fastmcp.catalogue import Catalogue
+from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request, refuse
+from mcp_secure_params.server.function import Function, SecureFunction
+from mcp_secure_params.server.http import ExchangeMiddleware
+from mcp_secure_params.server.keys import round_sealer
+from mcp_secure_params.server.middleware import Authorize, Context, SecureMiddleware, check_authorized
+
+
+class SecureFastMCP(FastMCP[Any]):
+    """A `FastMCP` server whose tools may have `Secure[T]` parameters.
+
+    It takes that class's arguments, and `on_collision`, `authorize` and `limits` as `SecureServer` does.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        on_collision: OnCollision = "reject",
+        authorize: Authorize | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        tools: Iterable[Tool | Function] | None = None,
+        lifespan: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self._secure = SecureMiddleware(Catalogue(self), round_sealer(options), on_collision, authorize, limits)
+        self._shares_key = KEY_VARIABLE in os.environ
+        self._ticket_sealer = Sealer(os.environ.get(KEY_VARIABLE))
+        self._task_seconds = limits.task_seconds
+        self._ticketed: dict[str, TicketedTool] = {}
+        self._has_shared_queue = False
+        super().__init__(*args, lifespan=functools.partial(self._checked_lifespan, lifespan), **options)
+        # FastMCP's own middleware never sees `secureArguments`, and this is the only way to the SDK's.
+        chain = self._mcp_server.middleware
+        chain[:] = [self._hide_values, *chain, self._admit]
+        if authorize is not None:
+            self.middleware.insert(0, _AuthorizeWhenMounted(self, authorize))
+        for tool in tools or ():
+            self.add_tool(tool)
+
+    def add_tool(self, tool: Tool | Function) -> Tool:
+        if not isinstance(tool, Tool):
+            tool = self._secured(tool, get_fastmcp_meta(tool) or ToolMeta())
+        return super().add_tool(tool)
+
+    if not TYPE_CHECKING:  # type checkers keep the overloads of FastMCP.tool
+
+        def tool(self, name_or_fn=None, **options):
+            """Register a tool, as `FastMCP.tool` does. Its `Secure[T]` parameters go into its `secureInputSchema`."""
+            if isinstance(name_or_fn, str) and options.get("name") is None:
+                return functools.partial(self.tool, **{**options, "name": name_or_fn})
+            if name_or_fn is None:
+                return functools.partial(self.tool, **options)
+            if not callable(name_or_fn) or SecureFunction.of(name_or_fn) is None:
+                return super().tool(name_or_fn, **options)
+            if options.get("task") is None:
+                options["task"] = self._support_tasks_by_default
+            self.add_tool(self._secured(name_or_fn, ToolMeta(**options)))
+            return name_or_fn
+
+    def add_extension(self, extension: ServerExtension) -> None:
+        super().add_extension(extension)
+        if extension.identifier == TASKS_EXTENSION_ID:
+            url = getattr(getattr(extension, "docket_settings", None), "url", "")
+            self._has_shared_queue = not url.startswith("memory://")
+
+    def http_app(self, *args: Any, **options: Any) -> StarletteWithLifespan:
+        app = super().http_app(*args, **options)
+        app.add_middleware(ExchangeMiddleware)
+        return app
+
+    def _secured(self, fn: Function, options: ToolMeta) -> Function:
+        if (function := SecureFunction.of(fn, options.description)) is None:
+            return fn
+        tool = TicketedTool(fn, function, options, self._ticket_sealer, self._task_seconds)
+        self._ticketed[tool.rules.name] = tool
+        return tool.fn
+
+    async def _hide_values(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Outermost, because FastMCP shows the raw params of a refused call to its middleware, which may log them."""
+        if ctx.method != "tools/call":
+            return await call_next(ctx)
+        params = dict(ctx.params or {})
+        values = params.pop(SECURE_ARGUMENTS, None)
+        ctx = replace(ctx, params=params)
+        token = current_request.set(Request(self, ctx, values))
+        try:
+            return await call_next(ctx)
+        finally:
+            current_request.reset(token)
+
+    async def _admit(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        request = current_request.get()
+        if ctx.method != "tools/call" or request is None:
+            return await self._secure(ctx, call_next)
+
+        async def with_ticket(ctx: Context) -> HandlerResult:
+            if request.tool is None:
+                return await call_next(ctx)
+            request.ticket = request.tool.ticket(request.tool.function.call(), ctx)
+            params = dict(ctx.params or {})
+            params["arguments"] = {**(params.get("arguments") or {}), request.tool.ticket_name: request.ticket}
+            result = await call_next(replace(ctx, params=params))
+            if request.refusal:
+                raise request.refusal
+            return result
+
+        if request.values is not None:
+            ctx = replace(ctx, params={**(ctx.params or {}), SECURE_ARGUMENTS: request.values})
+        return await self._secure(ctx, with_ticket)
+
+    @asynccontextmanager
+    async def _checked_lifespan(self, lifespan: Callable[[Any], Any] | None, server: Any) -> AsyncIterator[Any]:
+        await self._refuse_unsafe_start()
+        async with lifespan(server) if lifespan else nullcontext({}) as state:
+            yield state
+
+    async def _refuse_unsafe_start(self) -> None:
+        root: FastMCP[Any] = self
+        with suppress(RuntimeError):
+            root = get_server()  # set by now if this server is mounted, or is started from inside another
+        if root is not self and self._ticketed:
+            served = [TicketedTool.behind(tool.parameters) for tool in await root.list_tools(run_middleware=False)]
+            if not any(tool in served for tool in self._ticketed.values()):
+                root = self
+        if self._ticketed and not isinstance(root, SecureFastMCP):
+            raise RuntimeError(
+                f"{self.name!r} has tools with secure parameters, and is mounted in {root.name!r}, which would not "
+                f"check them. Make {root.name!r} a SecureFastMCP."
+            )
+        in_tasks = [name for name, tool in self._ticketed.items() if tool.tasks]
+        if in_tasks and isinstance(root, SecureFastMCP) and root._has_shared_queue and not self._shares_key:
+            raise RuntimeError(
+                f"The tool {in_tasks[0]!r} has secure parameters and runs as a task on a shared queue, where another "
+                f"process could not decrypt them. Set {KEY_VARIABLE} to one secret for every server and worker."
+            )
+
+
+class _AuthorizeWhenMounted(Middleware):
+    """A mount bypasses the SDK middleware of the mounted server, but not this kind."""
+
+    def __init__(self, server: SecureFastMCP, authorize: Authorize) -> None:
+        self._server = server
+        self._authorize = authorize
+
+    async def on_call_tool(
+        self,
+        context: MiddlewareContext[CallToolRequestParams],
+        call_next: FastMCPCallNext[CallToolRequestParams, ToolResult],
+    ) -> ToolResult:
+        request, called = current_request.get(), context.message
+        tool = request.tool if request and request.server is not self._server else None
+        if request and tool and tool.ticket_name in (called.arguments or ()):
+            try:
+                await check_authorized(self._authorize, called.name, tool.function.call(), request.ctx)
+            except Refusal as refusal:
+                raise refuse(refusal) from None
+        return await call_next(context)
