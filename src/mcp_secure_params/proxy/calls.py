@@ -1,0 +1,56 @@
+"""A tool call as the audit trail, the metrics and the traces see it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from mcp_secure_params.core.protocol import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who sent a request. `id` is None where callers are not authenticated."""
+
+    id: str | None = None
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    expires: float = float("inf")
+
+
+ANONYMOUS = Caller()
+
+Outcome = Literal["ok", "tool_error", "input_required", "task", "error", "cancelled"]
+
+
+@dataclass(slots=True)
+class Call:
+    """One `tools/call` request. The relay fills it in as the call goes."""
+
+    server: str
+    caller: Caller
+    params: Json = field(repr=False)
+    """As the client sent them, unchecked."""
+    headers: Mapping[str, str] | None = field(repr=False)
+    started: float
+    """By `time.time()`."""
+    tool: str | None = None
+    """Set once the name is known to be one of the server's tools, so that it is safe as a label."""
+    values: Json = field(default_factory=dict, repr=False)
+    """The secure and bound values, once admitted."""
+    overridden: tuple[str, ...] = ()
+    """The secure parameters that the model tried to set, whether the call was refused or they were discarded."""
+    forwarded: bool = False
+    """Whether the rules let it through."""
+    outcome: Outcome = "cancelled"
+    reason: str | None = None
+    """Why the proxy refused the call or failed it: a `Reason`, or "upstream_failed"."""
+    trace: dict[str, str] | None = None
+    """Keys that an observer wants in the `_meta` that goes upstream."""
+    span: Any = None
+
+
+class Observer(Protocol):
+    def begin(self, call: Call) -> None:
+        """Called before any check. It may raise a refusal."""
+
+    def end(self, call: Call, seconds: float) -> None:
+        """Called exactly once for each call, even if `begin` raised or was never reached. It must not raise."""

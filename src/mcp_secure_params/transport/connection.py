@@ -1,0 +1,37 @@
+"""What a client needs from a connection to a server, over either transport."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from mcp_secure_params.transport.messages import Message
+
+Receiver = Callable[[Message], Awaitable[None]]
+"""Takes a server's request or notification. Nothing more is read from that stream until it returns."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """A response, and its HTTP status if it came over HTTP."""
+
+    message: Message
+    status: int | None = None
+
+
+class Connection(Protocol):
+    """Its methods raise TransportError. The caller chooses the ids, and `headers` matter only over HTTP."""
+
+    async def request(
+        self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
+    ) -> Reply:
+        """Send a request and wait for its response.
+
+        Over HTTP, `receiver` gets what else comes on the request's stream, and cancelling the wait closes the stream.
+        All other messages go to the connection's own receiver.
+        """
+
+    async def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        """Send a notification or a response."""
+
+    async def close(self) -> None:
+        """Fail the requests in flight, and end the session or the process."""

@@ -1,0 +1,130 @@
+"""JSON-RPC messages to and from bytes, with every number and string keeping its meaning."""
+
+import json
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import msgspec
+
+Message = dict[str, Any]
+Buffer = bytes | bytearray
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+
+# A float would round 0.10000000000000000001 and overflow on 1e400.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class MessageError(Exception):
+    """Bytes that are not an acceptable message. It never quotes them. `id` is the message's, if that was legible."""
+
+    def __init__(self, code: int, message: str, id: str | int | None = None) -> None:
+        super().__init__(message)
+        self.code, self.id = code, id
+
+    def as_response(self) -> Message:
+        return error_response(self.id, {"code": self.code, "message": str(self)})
+
+
+class TransportError(Exception):
+    """The peer could not be reached, went away, or sent no usable answer. `status` is its HTTP status, if any."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def error_response(id: str | int | None, error: Message) -> Message:
+    return {"jsonrpc": "2.0", "id": id, "error": error}
+
+
+def notification(method: str, params: Message | None = None) -> Message:
+    message: Message = {"jsonrpc": "2.0", "method": method}
+    return message if params is None else {**message, "params": params}
+
+
+def encode(value: Any) -> bytes:
+    """One line of JSON."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode_with_surrogates(value).encode()
+
+
+def decode(data: Buffer, max_nesting: int) -> Message:
+    """The message in `data`: a request, a notification or a response. Of two equal keys the last counts."""
+    message = _parse(data, max_nesting)
+    if type(message) is not dict:
+        raise MessageError(INVALID_REQUEST, "A message must be one JSON object; batches are not supported")
+    id = message.get("id")
+    if type(id) is Decimal and id.adjusted() < 20 and id == int(id):
+        id = message["id"] = int(id)  # some encoders write 1 as 1.0
+    if type(id) is not int and type(id) is not str:
+        id = None
+    if fault := _fault_in(message, id):
+        raise MessageError(INVALID_REQUEST, fault, id)
+    if len(data) > 2 * max_nesting and _too_deep(data, message, max_nesting):
+        raise MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting", id)
+    return message
+
+
+def _parse(data: Buffer, max_nesting: int) -> Any:
+    try:
+        try:
+            return _decode(data)
+        except msgspec.DecodeError:
+            # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
+            return json.loads(data.decode(), parse_float=Decimal, parse_constant=_refuse_constant)
+    except RecursionError:
+        problem = MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting")
+    except (ValueError, ArithmeticError):
+        problem = MessageError(PARSE_ERROR, "The message is not valid JSON in UTF-8")
+    raise problem  # out here, so that its context cannot hold the bytes
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(name)
+
+
+def _fault_in(message: Message, id: str | int | None) -> str | None:
+    if message.get("jsonrpc") != "2.0":
+        return 'A message must have "jsonrpc": "2.0"'
+    if "method" in message:
+        params = message.get("params")
+        if type(message["method"]) is not str or not (params is None or type(params) is dict):
+            return "The method must be a string, and params an object"
+        if id is None and "id" in message:
+            return "A request's id must be a string or an integer"
+        if "result" in message or "error" in message:
+            return "A message cannot be both a request and a response"
+    elif (type(message.get("result")) is dict) == (type(message.get("error")) is dict):
+        return "A response must have either a result or an error, as an object"
+    elif id is None and message.get("id") is not None:
+        return "A response's id must be a string or an integer"
+    return None
+
+
+def _too_deep(data: Buffer, message: Message, max_nesting: int) -> bool:
+    if data.count(b"{") + data.count(b"[") <= max_nesting:
+        return False
+    level: list[Any] = [message]
+    for _ in range(max_nesting):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _encode_with_surrogates(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{json.dumps(key)}:{_encode_with_surrogates(value[key])}" for key in value]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_encode_with_surrogates, value)) + "]"
+    return json.dumps(value) if isinstance(value, str) else _encode(value).decode()

@@ -1,0 +1,140 @@
+"""A connection to a server over the standard streams of a child process."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from mcp_secure_params.transport.child import CHUNK_BYTES, GRACE_SECONDS, Child
+from mcp_secure_params.transport.connection import Receiver, Reply
+from mcp_secure_params.transport.framing import Lines, Oversized
+from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, encode
+from mcp_secure_params.transport.targets import Command
+
+# Longer lines of a server's log are dropped whole, since a cut could fall inside a secret.
+MAX_LOG_LINE_BYTES = 1024 * 1024
+# The log is passed on in batches, so that a talkative server costs little.
+LOG_PAUSE_SECONDS = 0.02
+# How often to look for a server that died while a descendant keeps its pipes open.
+POLL_SECONDS = 0.25
+
+
+class StdioConnection:
+    """A `Connection`. `log` gets whole lines: the server's stderr, and what on its stdout is not a message."""
+
+    def __init__(
+        self, command: Command, receiver: Receiver, log: Callable[[str], None], max_bytes: int, max_nesting: int
+    ) -> None:
+        self._command, self._receiver, self._log = command, receiver, log
+        self._max_bytes, self._max_nesting = max_bytes, max_nesting
+        self._waiting: dict[str | int, asyncio.Future[Message]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._closing = asyncio.Event()
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        """Gets the cause when the server can no longer be spoken to."""
+
+    async def start(self) -> None:
+        self._child = await Child.start(self._command)
+        self._supervisor = asyncio.create_task(self._supervise())
+
+    async def request(
+        self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
+    ) -> Reply:
+        response = self._waiting[message["id"]] = self._loop.create_future()
+        try:
+            await self.send(message)
+            return Reply(await response)
+        finally:
+            del self._waiting[message["id"]]
+            if not response.cancel() and not response.cancelled():
+                response.exception()  # or asyncio would log it as never retrieved
+
+    async def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        if self.ended.done():
+            raise TransportError(self.ended.result())
+        stdin = self._child.stdin
+        # A broken pipe means that the server is exiting, and the supervisor is about to say how.
+        with suppress(ConnectionError):
+            if not stdin.is_closing():
+                stdin.write(encode(message) + b"\n")
+                if stdin.transport.get_write_buffer_size():
+                    await stdin.drain()
+
+    async def close(self) -> None:
+        self._closing.set()
+        await asyncio.shield(self._supervisor)
+
+    async def _supervise(self) -> None:
+        reader, logger = asyncio.create_task(self._read_messages()), asyncio.create_task(self._read_log())
+        closing = asyncio.create_task(self._closing.wait())
+        try:
+            while self._child.status is None and not reader.done() and not closing.done():
+                await asyncio.wait([reader, closing], timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if not closing.done():
+                await asyncio.wait([reader], timeout=POLL_SECONDS)  # its last answers may still be in the pipe
+                await self._child.exits_within(POLL_SECONDS)
+        finally:
+            status = self._child.status
+            self._end(f"{self._command} " + ("has stopped" if status is None else f"exited with status {status}"))
+            await self._child.stop()
+            await asyncio.wait([logger], timeout=GRACE_SECONDS)
+            for task in (reader, logger, closing):
+                task.cancel()
+
+    def _end(self, cause: str) -> None:
+        self.ended.set_result(cause)
+        for id in self._waiting:
+            self._fail(id, cause)
+
+    def _fail(self, id: str | int | None, cause: str) -> bool:
+        response = None if id is None else self._waiting.get(id)
+        if response and not response.done():
+            response.set_exception(TransportError(cause))
+        return response is not None
+
+    async def _read_messages(self) -> None:
+        lines = Lines(self._max_bytes)
+        too_large = f"the reply of {self._command} is past the limit of {self._max_bytes} bytes"
+        dropped = 0
+        while chunk := await self._child.stdout.read(2 * CHUNK_BYTES):
+            for line in lines.feed(chunk):
+                if isinstance(line, Oversized):
+                    self._refuse(line.id, too_large)
+                elif message := self._decode(line):
+                    if "method" in message:
+                        await self._receiver(message)
+                    elif (response := self._waiting.get(message.get("id", ""))) and not response.done():
+                        response.set_result(message)
+            dropped = dropped + len(chunk) if lines.overflowing else 0
+            if dropped > 4 * self._max_bytes:
+                self._refuse(None, too_large)
+                return  # the line may never end
+
+    def _refuse(self, id: str | int | None, cause: str) -> None:
+        # If it cannot be told whose reply was lost, no caller may be left waiting for it.
+        for waiting in self._waiting if id is None else [id]:
+            self._fail(waiting, cause)
+
+    def _decode(self, line: bytes) -> Message | None:
+        try:
+            return decode(line, self._max_nesting)
+        except MessageError as error:
+            id = Oversized.of(line).id if error.id is None else error.id
+            is_reply = b'"jsonrpc"' in line and self._fail(id, f"{self._command} sent a bad reply: {error}")
+        if line.strip() and not is_reply:
+            self._log(_as_text(line if len(line) <= MAX_LOG_LINE_BYTES else Oversized(b"")))
+        return None
+
+    async def _read_log(self) -> None:
+        lines = Lines(MAX_LOG_LINE_BYTES)
+        while chunk := await self._child.stderr.read(2 * CHUNK_BYTES):
+            if ended := lines.feed(chunk):
+                self._log("\n".join(map(_as_text, ended)))
+            await asyncio.sleep(LOG_PAUSE_SECONDS if len(chunk) < CHUNK_BYTES else 0)
+        if last := _as_text(lines.feed(b"\n")[0]):
+            self._log(last)
+
+
+def _as_text(line: bytes | Oversized) -> str:
+    if isinstance(line, Oversized):
+        return f"[a line of over {MAX_LOG_LINE_BYTES} bytes]"
+    return line.decode(errors="replace").removesuffix("\r")
