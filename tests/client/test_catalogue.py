@@ -192,3 +192,21 @@ async def test_a_malformed_entry_costs_only_itself(server, odd):
     server.tools.append(odd)
     async with SecureClient(server.target) as client:
         assert await names(client) == ["query", "ping"]
+
+
+async def test_all_tools_spans_the_pages_and_asks_again_only_after_a_change(every_wire):
+    def changes(request):
+        every_wire.tools = [tool("log", schema("repo"))]
+        request.notify("notifications/tools/list_changed")
+        return text("done")
+
+    every_wire.page_size = 1
+    every_wire.on_call(changes)
+    async with SecureClient(every_wire.target) as client:
+        for _ in range(2):
+            assert [each.name for each in await client.all_tools()] == ["query", "ping"]
+        await client.call_tool("ping")
+        assert len(every_wire.requests("tools/list")) == 2
+        assert [each.name for each in await client.all_tools()] == ["log"]
+        with client.bound({"repo": "mine"}):
+            assert await client.all_tools() == []

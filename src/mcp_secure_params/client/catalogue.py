@@ -7,9 +7,10 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
+from mcp.types import ListToolsResult, Tool
 
 from mcp_secure_params.client.bindings import Scope
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
@@ -24,8 +25,7 @@ logger = logging.getLogger("mcp_secure_params.client")
 # A server need not announce a change, and a list before each call would double its cost.
 MAX_AGE_SECONDS = 60.0
 
-FetchPage = Callable[[str | None], Awaitable[str | None]]
-"""Asks for the page at a cursor, and returns the next cursor."""
+FetchPage = Callable[[str | None], Awaitable[ListToolsResult]]
 
 
 @dataclass(slots=True)
@@ -53,6 +53,14 @@ class Entry:
         )
 
 
+class _Whole(NamedTuple):
+    """The tools of a walk, the tick at which it began, and the bound names by which they were filtered."""
+
+    tools: list[Tool]
+    asked: int
+    bound: frozenset[str]
+
+
 class Catalogue:
     """The compiled tools of one server."""
 
@@ -67,6 +75,8 @@ class Catalogue:
         self.tick = itertools.count(1).__next__
         self._changed = 0
         self._walked = 0
+        self._whole: _Whole | None = None
+        self._expires = 0.0
 
     def invalidate(self) -> None:
         """Have the next call list the tools again."""
@@ -78,7 +88,7 @@ class Catalogue:
             asked = self.tick()
             async with self._lock:
                 if self._walked < asked and not self._is_fresh(name):
-                    await self.walk()
+                    await self.walk(scope)
         entry = self.entries.get(name)
         if entry is None:
             raise Refusal(Reason.UNKNOWN_TOOL, f"The server lists no tool {quote(name)}")
@@ -86,14 +96,25 @@ class Catalogue:
             raise Refusal(Reason.UNKNOWN_TOOL, f"The tool {quote(name)} was dropped: {problem}")
         return entry.tool
 
-    async def walk(self) -> None:
-        """List every page, and forget the tools that are on none."""
-        started, cursor = self.tick(), None
+    async def whole(self, scope: Scope) -> list[Tool]:
+        """What `walk` returns, without asking if the last walk still holds."""
+        if (tools := self._kept_for(scope)) is not None:
+            return tools
+        async with self._lock:
+            tools = self._kept_for(scope)
+            return await self.walk(scope) if tools is None else tools
+
+    async def walk(self, scope: Scope) -> list[Tool]:
+        """List every page, and forget the tools that are on none. `scope` is the running task's."""
+        started, cursor, tools = self.tick(), None, {}
         for _ in range(self._limits.tools):
-            if not (cursor := await self._fetch_page(cursor)):
+            page = await self._fetch_page(cursor)
+            tools.update({tool.name: tool for tool in page.tools})
+            if not (cursor := page.next_cursor):
                 self._forget_before(started)
                 self._walked = started
-                return
+                self._whole = _Whole(list(tools.values()), started, frozenset(scope.by_fold))
+                return self._whole.tools
         raise self._too_many()
 
     def absorb(self, page: Json, *, first: bool, asked: int, scope: Scope) -> Json:
@@ -105,10 +126,10 @@ class Catalogue:
             raise self._too_many()
         ttl = page.get("ttlMs")
         age = min(ttl / 1000, MAX_AGE_SECONDS) if type(ttl) is int and ttl > 0 else MAX_AGE_SECONDS
-        shown = []
+        shown, self._whole, self._expires = [], None, time.monotonic() + age
         for each in listed:
             if isinstance(each, dict) and isinstance(each.get("name"), str):
-                entry = self._entry(each, asked, time.monotonic() + age)
+                entry = self._entry(each, asked, self._expires)
                 if (definition := _for_model(entry, each, scope)) is not None:
                     shown.append(definition)
         if first and not page.get("nextCursor"):
@@ -134,6 +155,12 @@ class Catalogue:
     def _is_fresh(self, name: str) -> bool:
         entry = self.entries.get(name)
         return entry is not None and entry.asked > self._changed and time.monotonic() < entry.expires
+
+    def _kept_for(self, scope: Scope) -> list[Tool] | None:
+        whole = self._whole
+        if whole and whole.asked > self._changed and time.monotonic() < self._expires:
+            return whole.tools if whole.bound == scope.by_fold.keys() else None
+        return None
 
     def _entry(self, listed: Json, asked: int, expires: float) -> Entry:
         known = self.entries.get(listed["name"])

@@ -12,7 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client import CacheMode, advertise
 from mcp.server import MCPServer, Server
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.types import CallToolResult, InputResponses, ListToolsResult, RequestParamsMeta
+from mcp.types import CallToolResult, InputResponses, ListToolsResult, RequestParamsMeta, Tool
 
 from mcp_secure_params.client import targets
 from mcp_secure_params.client.bindings import Bindings, Scope, Values
@@ -63,7 +63,7 @@ class SecureClient(Client):
             raise ValueError("on_collision= must be 'reject' or 'discard'")
         protect_logs()
         pins = self.pin = frozenset(self.pin)
-        self._catalogue = Catalogue(self._fetch_page, pins, self.limits)
+        self._catalogue = Catalogue(lambda cursor: self.list_tools(cursor=cursor), pins, self.limits)
         scope = Scope({} if self.bind is None else self.bind)
         self._gate = Gate(self._catalogue, scope, pins, self.on_collision, self.limits)
 
@@ -104,7 +104,7 @@ class SecureClient(Client):
             on_failure.push_async_exit(self)
             try:
                 if self.pin:
-                    await self._catalogue.walk()
+                    await self._catalogue.walk(self._gate.scope.get())
                     self._catalogue.check_pins()
             except Exception as error:
                 failure = refused(error) if isinstance(error, Refusal) else error
@@ -138,6 +138,15 @@ class SecureClient(Client):
         It always comes from the server: the SDK's cache keys ignore capabilities, pins and bindings.
         """
         return await super().list_tools(cursor=cursor, meta=meta, cache_mode="bypass")
+
+    async def all_tools(self) -> list[Tool]:
+        """The tools of every page, for a loop that needs them at each step. Do not change them.
+
+        The server is asked again only if it announced a change or the last answer is old.
+        """
+        scope = self._gate.scope.get()
+        # Middleware may give each user a different list.
+        return list(await (self._catalogue.walk(scope) if self.middleware else self._catalogue.whole(scope)))
 
     async def call_tool(
         self,
@@ -194,9 +203,6 @@ class SecureClient(Client):
             return await self._catalogue.tool(call.tool.name, call.values.scope) is not call.tool
         except (Refusal, MCPError):
             return False
-
-    async def _fetch_page(self, cursor: str | None) -> str | None:
-        return (await self.list_tools(cursor=cursor)).next_cursor
 
 
 def _presentable(error: Exception, call: Call) -> Exception:
