@@ -166,5 +166,5 @@ async def _finish(response: Response) -> None:
 
 def _root_cause(error: PyreqwestError) -> str:
     # The outer messages quote the URL, which may hold a key.
-    causes = (error.details or {}).get("causes") or [{"message": type(error).__name__}]
+    causes = getattr(error, "details", {}).get("causes") or []
     return str(causes[-1]["message"]) if len(causes) > 1 else type(error).__name__

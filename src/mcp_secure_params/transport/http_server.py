@@ -60,7 +60,7 @@ class Exchange:
         self.headers = _one_reading(scope.headers.items())
         """By lower-case name. A repeated header has its values joined, and so matches nothing that is expected."""
         self.abandoned = False
-        """Whether the client went away or stopped reading. That cancels the handler, unless `cancel_when_abandoned` is False."""
+        """Whether the client went away or stopped reading."""
         self.cancel_when_abandoned = True
 
     async def body(self, max_bytes: int) -> bytes | bytearray:
@@ -193,6 +193,6 @@ async def listening(handler: Callable[[Exchange], Awaitable[None]], ip: str, por
     try:
         yield
     finally:
-        server.stop()
+        server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):
             await asyncio.wait_for(serving, STOP_SECONDS)
