@@ -51,9 +51,18 @@ def protect_logs() -> None:
             _withhold_messages(record)
         if (masker := _masker.get()) is not None:
             _mask(record, masker)
+            record.__dict__ = _MaskedExtras(record.__dict__)
         return record
 
     logging.setLogRecordFactory(make_safe_record)
+
+
+class _MaskedExtras(dict[str, Any]):
+    """A record's attributes. A logger adds its `extra=` to them after the factory has returned."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        masker = _masker.get()
+        super().__setitem__(key, masker.error({"data": value})["data"] if masker else value)
 
 
 def _withhold_messages(record: logging.LogRecord) -> None:

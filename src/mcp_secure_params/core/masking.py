@@ -5,9 +5,11 @@ tenant id is data.
 """
 
 import base64
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -34,40 +36,38 @@ _KEYWORDS = frozenset(
     debug info notice warning error critical alert emergency elicitation/create roots/list sampling/createMessage form
     url user assistant working completed failed cancelled""".split()  # noqa: SIM905
 )
+# Pydantic quotes the two ends of a long input, and no search for the whole value would find them.
+_SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,30}\.\.\..{1,30}(?=, input_type=)")
 
 
 class _Needles:
     """Every spelling of some values, and the search for them."""
 
-    def __init__(self, values: tuple[Any, ...], base: "_Needles | None" = None) -> None:
-        self._whole_word: dict[str, bool] = dict(base._whole_word) if base else {}
-        self._in_json: set[bytes] = set(base._in_json) if base else set()
+    def __init__(self, values: tuple[Any, ...], *others: "_Needles") -> None:
+        self._whole_word: dict[str, bool] = {}
+        self._in_json: set[bytes] = set()
         for text in set(texts_in(values)):
             short = len(text) < MIN_INSIDE_WORD
             for needle in spellings(text):
-                self._whole_word[needle] = short and self._whole_word.get(needle, True)
+                self._add(needle, short)
                 self._in_json.add(_inside_json(needle))
             if short:
                 self._in_json.add(b'"blob"')  # a short value cannot be seen through Base64
+        for other in others:
+            for needle, short in other._whole_word.items():
+                self._add(needle, short)
 
-    def mask(self, node: T, *, in_data: bool) -> T:
-        """`node` itself if it holds no needle, or else a masked copy."""
-        if not self._whole_word:
-            return node
-        # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
-        try:
-            encoded = msgspec.json.encode(node)
-        except (UnicodeEncodeError, TypeError):
-            encoded = None
-        if encoded is None or any(map(encoded.__contains__, self._in_json)):
-            node = self._walk(node, in_data)
-        return node
+    def _add(self, needle: str, whole_word: bool) -> None:
+        self._whole_word[needle] = whole_word and self._whole_word.get(needle, True)
 
-    def _walk(self, node: Any, in_data: bool) -> Any:
+    def may_be_in(self, encoded: bytes) -> bool:
+        return any(map(encoded.__contains__, self._in_json))
+
+    def mask(self, node: Any, in_data: bool = False) -> Any:
         if isinstance(node, str):
             return self.mask_text(node)
         if isinstance(node, list | tuple):
-            return [self._walk(item, in_data) for item in node]
+            return [self.mask(item, in_data) for item in node]
         if isinstance(node, dict):
             return self._mask_object(node, in_data)
         if in_data and isinstance(node, int | float | Decimal) and str(node) in self._whole_word:
@@ -84,13 +84,13 @@ class _Needles:
                 name = self.mask_text(key)
                 while name != key and (name in masked or name in node):
                     name += "*"  # two masked keys must not become one
-                masked[name] = self._walk(value, in_data)
+                masked[name] = self.mask(value, in_data)
             elif isinstance(value, str) and key in _KEYWORD_KEYS and value in _KEYWORDS:
                 masked[key] = value
             elif isinstance(value, str) and (key == "blob" or (key == "data" and "mimeType" in node)):
                 masked[key] = self._mask_binary(value)
             else:
-                masked[key] = self._walk(value, key in _DATA_KEYS)
+                masked[key] = self.mask(value, key in _DATA_KEYS)
         return masked
 
     def _mask_binary(self, encoded: str) -> str:
@@ -124,11 +124,6 @@ class _Needles:
                 start = text.find(needle, end)
 
 
-def _inside_json(needle: str) -> bytes:
-    # A lone surrogate cannot be encoded, but then neither can a message that holds it, and that one is walked.
-    return msgspec.json.encode(needle.encode(errors="replace").decode())[1:-1]
-
-
 def _inside_word(text: str, start: int, end: int) -> bool:
     before = text[max(start - 3, 0) : start]
     # The last character of an escape, as in "\n" or "%20", is not part of a word.
@@ -137,49 +132,57 @@ def _inside_word(text: str, start: int, end: int) -> bool:
     return joined_left or (text[end : end + 1].isalnum() and text[end - 1].isalnum())
 
 
+def _mask(node: T, groups: Collection[_Needles]) -> T:
+    """`node` itself if it holds no needle, or else a masked copy."""
+    if not groups:
+        return node
+    # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
+    with suppress(UnicodeEncodeError, TypeError):
+        encoded = msgspec.json.encode(node)
+        groups = [group for group in groups if group.may_be_in(encoded)]
+    return cast(T, _Needles((), *groups).mask(node)) if groups else node
+
+
 class Masker:
     """Masks one call's values. It costs next to nothing until there is something to search."""
 
-    __slots__ = ("_all_needles", "_base", "_others", "_secret_needles", "_secrets")
+    __slots__ = ("_all_needles", "_bases", "_others", "_secret_needles", "_secrets")
 
-    def __init__(self, secrets: Iterable[Any] = (), others: Iterable[Any] = (), base: "Masker | None" = None) -> None:
-        """`base` holds values that many calls share, so that their spellings are worked out once."""
+    def __init__(self, secrets: Iterable[Any] = (), others: Iterable[Any] = (), *bases: "Masker") -> None:
+        """It also masks what `bases` do. Their spellings are worked out once, however many maskers share them."""
         self._secrets = tuple(secrets)
         self._others = tuple(others)
-        self._base = base
-        self._secret_needles: _Needles | None = None
-        self._all_needles: _Needles | None = None
+        self._bases = bases
+        self._secret_needles: set[_Needles] | None = None
+        self._all_needles: set[_Needles] | None = None
 
     def __repr__(self) -> str:
         return "Masker(...)"
 
     def text(self, text: str) -> str:
         """An exception's message or a log line, without any secure value."""
-        return self._everything().mask_text(text)
+        return _mask(text, self._everything())
 
     def error(self, error: T) -> T:
         """A JSON-RPC error object, or the params of a log notification, without any secure value."""
-        return self._everything().mask(error, in_data=False)
+        return _mask(error, self._everything())
 
     def message(self, body: T) -> T:
         """The params of progress or of an input request, or any other part of a message, without secrets."""
-        return self._only_secrets().mask(body, in_data=False)
+        return _mask(body, self._only_secrets())
 
     def result(self, result: Json) -> Json:
         """A result without secrets and, if it is a tool error, without any secure value."""
-        return self.error(result) if result.get("isError") else self.message(result)
+        return _mask(result, self._everything() if result.get("isError") else self._only_secrets())
 
-    def _only_secrets(self) -> _Needles:
-        if not self._secrets:
-            return self._base._only_secrets() if self._base else _NO_NEEDLES
+    def _only_secrets(self) -> set[_Needles]:
         if self._secret_needles is None:
-            self._secret_needles = _Needles(self._secrets, self._base._only_secrets() if self._base else None)
+            own = {_Needles(self._secrets)} if self._secrets else set()
+            self._secret_needles = own.union(*[base._only_secrets() for base in self._bases])
         return self._secret_needles
 
-    def _everything(self) -> _Needles:
+    def _everything(self) -> set[_Needles]:
         if self._all_needles is None:
-            self._all_needles = _Needles(self._secrets + self._others, self._base._everything() if self._base else None)
+            own = {_Needles(self._others)} if self._others else set()
+            self._all_needles = own.union(self._only_secrets(), *[base._everything() for base in self._bases])
         return self._all_needles
-
-
-_NO_NEEDLES = _Needles(())

@@ -1,12 +1,14 @@
 """The spellings in which a value comes back: as it is, escaped, URL-encoded, or inside Base64."""
 
-import base64
 import json
 import re
-from collections.abc import Iterator
+from binascii import b2a_base64
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, quote_plus
+
+import msgspec
 
 # Shorter text turns up inside other words by chance, so it counts only as a whole word.
 MIN_INSIDE_WORD = 8
@@ -40,6 +42,17 @@ def spellings(text: str) -> set[str]:
     return found
 
 
+def traces(text: str) -> Iterable[bytes]:
+    """Encoded JSON holds one of these if it holds any spelling of `text`."""
+    if len(text) >= MIN_INSIDE_WORD and _UNRESERVED.fullmatch(text):
+        # Most tokens: nothing in them is ever escaped, and their Base64 has no "+" or "/".
+        raw = text.encode()
+        return raw, *_inside_base64(raw)
+    # A lone surrogate cannot be encoded, but then neither can a message that holds it, and that one is walked.
+    found = [msgspec.json.encode(each.encode(errors="replace").decode())[1:-1] for each in spellings(text)]
+    return found if len(text) >= MIN_INSIDE_WORD else [*found, b'"blob"']  # a short value is not seen through Base64
+
+
 def _escaped(text: str) -> Iterator[str]:
     yield repr(text)[1:-1]
     for ascii_only in (True, False):
@@ -55,11 +68,17 @@ def _url_encoded(raw: bytes) -> Iterator[str]:
 
 
 def _in_base64(raw: bytes) -> Iterator[str]:
-    found = [base64.b64encode(raw).decode().rstrip("=")]
-    if len(raw) >= MIN_INSIDE_WORD:
-        # Inside longer data it has one of three alignments, and the characters at its edges depend on its neighbours.
-        for shift, start in enumerate((0, 2, 3)):
-            found.append(base64.b64encode(bytes(shift) + raw).decode()[start : (shift + len(raw)) * 4 // 3])
-    for encoded in found:
+    found = [b2a_base64(raw).rstrip(b"=\n"), *(_inside_base64(raw) if len(raw) >= MIN_INSIDE_WORD else ())]
+    for encoded in map(bytes.decode, found):
         yield encoded
         yield encoded.translate(_URL_SAFE)
+
+
+def _inside_base64(raw: bytes) -> tuple[bytes, bytes, bytes]:
+    # Inside longer data it has one of three alignments, and the characters at its edges depend on its neighbours.
+    size = len(raw)
+    return (
+        b2a_base64(raw)[: size * 4 // 3],
+        b2a_base64(b"\0" + raw)[2 : (size + 1) * 4 // 3],
+        b2a_base64(b"\0\0" + raw)[3 : (size + 2) * 4 // 3],
+    )

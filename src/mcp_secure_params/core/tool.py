@@ -82,16 +82,16 @@ class SecureTool:
         """The parts of `values` that the schemas mark as secret."""
         return [secret for part in self._parts_with_secrets for secret in part.secrets.find(values)]
 
-    def masker(self, values: Json, base: Masker | None = None) -> Masker:
+    def masker(self, values: Json, *bases: Masker) -> Masker:
         """The masker for a call with these values."""
-        return Masker(self.secrets_in(values), values.values(), base)
+        return Masker(self.secrets_in(values), values.values(), *bases)
 
     def mask_result(self, result: Json, masker: Masker) -> Json:
         """`result` masked. Raises a refusal if that makes it break the tool's `outputSchema`."""
         masked = masker.result(result)
         if masked is not result and not result.get("isError"):
             structured = masked.get("structuredContent")
-            if structured != result.get("structuredContent") and not self._fits_output(structured):
+            if structured != result.get("structuredContent") and not self.fits_output(structured):
                 raise Refusal(
                     Reason.UNMASKABLE_RESULT,
                     f"The result of {quote(self.name)} holds a secret, and does not fit its outputSchema once masked",
@@ -103,12 +103,13 @@ class SecureTool:
         return [part for part in (self.secure, self.bound) if part and part.secrets.names]
 
     @cached_property
-    def _fits_output(self) -> Callable[[Any], bool]:
+    def fits_output(self) -> Callable[[Any], bool]:
+        """Whether structured content fits the tool's `outputSchema`. Nothing fits one that cannot be compiled."""
         try:
             validator = Validator(self.definition.get("outputSchema") or {})
         except SchemaError:
             return lambda _: False
-        return lambda structured: validator.fault(structured) is None
+        return validator.is_valid
 
 
 def compile_tool(
@@ -141,12 +142,15 @@ def compile_tool(
     admits_extra = admits_extras(public) if moved or secure_names & ruled else None
     bound = None
     if names := public_names.intersection(bind):
-        public, bound = split(public, names)
+        public, bound = split(public, names, require=names)
     if secure and (names := secure_names.intersection(bind)):
-        secure, part = split(secure, names)
+        secure, part = split(secure, names, require=names)
         bound = merge(bound, part) if bound else part
     if not secure_names.difference(bind):
         secure = None
+    if secure and (names := secure_names.intersection(expose).difference(bind, optional)):
+        secure, part = split(secure, names, require=names)
+        secure = merge(secure, part)
     if names := moved.difference(bind):
         public, part = split(public, names, require=names.difference(optional))
         secure = merge(secure, part) if secure else part

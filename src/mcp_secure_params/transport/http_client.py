@@ -13,7 +13,7 @@ from pyreqwest.response import Response
 
 from mcp_secure_params.transport.connection import Receiver, Reply
 from mcp_secure_params.transport.framing import Events, TooLarge
-from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, encode
+from mcp_secure_params.transport.messages import ConnectionLost, Message, MessageError, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Url, is_loopback
 
 # A server that takes longer to accept a connection is down.
@@ -82,6 +82,7 @@ class HttpConnection:
         self, verb: str, message: Message, headers: Mapping[str, str] | None, receiver: Receiver
     ) -> Reply | Events | None:
         """The response to `message`, or else the event stream that ended without one."""
+        failure = TransportError
         try:
             for _ in range(MAX_REDIRECTS + 1):
                 builder = self._client.request(verb, self._url)
@@ -95,7 +96,7 @@ class HttpConnection:
                     self._follow(response)
             cause = "redirects in a loop"
         except (ConnectError, ConnectTimeoutError) as error:
-            cause = f"cannot be reached: {_root_cause(error)}"
+            failure, cause = ConnectionLost, f"cannot be reached: {_root_cause(error)}"
         except PyreqwestError as error:
             cause = f"broke off the exchange: {_root_cause(error)}"
         except TooLarge:
@@ -104,7 +105,7 @@ class HttpConnection:
             cause = f"sent a bad reply: {error}"
         except ValueError:
             cause = "cannot be sent this URL or these headers"
-        raise TransportError(f"{self._target} {cause}")
+        raise failure(f"{self._target} {cause}")
 
     def _follow(self, response: Response) -> None:
         location = urljoin(self._url, response.get_header("location") or "")
@@ -122,8 +123,9 @@ class HttpConnection:
             return await self._read_events(response, id, receiver)
         if id is None and status < 300:
             return None
-        session_gone = status == 404 and SESSION_HEADER in self.headers
-        if id is not None and kind.startswith("application/json") and not session_gone:
+        if status == 404 and SESSION_HEADER in self.headers:
+            raise ConnectionLost(f"{self._target} has ended the session (HTTP 404)", status)
+        if id is not None and kind.startswith("application/json"):
             try:
                 answer = decode(await self._read_body(response), self._max_nesting)
             except MessageError:

@@ -158,8 +158,10 @@ def check_address(host: str, port: int) -> str:
 
 
 @asynccontextmanager
-async def listening(handler: Callable[[Exchange], Awaitable[None]], ip: str, port: int) -> AsyncIterator[None]:
-    """Serve HTTP while inside the block. Several processes may listen on one port."""
+async def listening(
+    handler: Callable[[Exchange], Awaitable[None]], ip: str, port: int
+) -> AsyncIterator[Callable[[], None]]:
+    """Serve HTTP while inside the block. It yields a function that stops new requests and lets the others finish."""
     call_later = asyncio.get_running_loop().call_later
 
     async def application(scope: Any, protocol: Any) -> None:
@@ -191,7 +193,7 @@ async def listening(handler: Callable[[Exchange], Awaitable[None]], ip: str, por
     if serving.done():
         raise TransportError(f"cannot listen on {ip} port {port}: {serving.exception()}")
     try:
-        yield
+        yield server.stop
     finally:
         server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):

@@ -36,6 +36,10 @@ class TransportError(Exception):
         self.status = status
 
 
+class ConnectionLost(TransportError):
+    """The server is not there, or has forgotten our session, so other requests would fail too."""
+
+
 def error_response(id: str | int | None, error: Message) -> Message:
     return {"jsonrpc": "2.0", "id": id, "error": error}
 

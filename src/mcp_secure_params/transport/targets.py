@@ -1,10 +1,13 @@
 """Where a server is."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import PurePath
 from urllib.parse import urlsplit
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -32,6 +35,22 @@ class Url:
         # Without the user, the password and the query.
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def checked(self) -> "Url":
+        """This target, if it can be used. Raises a ValueError that quotes neither the URL nor a header's value."""
+        try:
+            parts = urlsplit(self.url)
+            usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError("a server's URL must look like http://HOST:PORT/PATH or https://HOST/PATH")
+        for name, value in self.headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError("a header's name may have only letters, digits and dashes")
+            if not (value.isascii() and value.replace("\t", " ").isprintable()):
+                raise ValueError(f"the value of the header {name} must be one line of ASCII")
+        return self
 
 
 Target = Command | Url
