@@ -129,3 +129,12 @@ async def test_noise_on_stdout_and_the_childs_stderr_lose_every_value(capfd, cap
     assert "called with *** ***\n" in capfd.readouterr().err
     assert "banner ***" in seen[0]
     assert "CANARY" not in caplog.text + seen[0]
+
+
+@pytest.mark.parametrize("fields", [{}, {"structuredContent": {"n": "one"}}])
+async def test_a_result_that_breaks_its_output_schema_still_fails_as_on_the_sdks_client(server, fields):
+    server.tools = [tool("count", outputSchema=schema("n", n={"type": "integer"}))]
+    server.on_call(lambda _: text("", **fields))
+    async with SecureClient(server.target) as client:
+        with pytest.raises(RuntimeError, match="structured content"):
+            await client.call_tool("count")

@@ -1,9 +1,11 @@
 """What the application binds, and the JSON that it becomes for one call."""
 
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -17,6 +19,9 @@ Bindings = Mapping[str, Any]
 """By parameter name: a constant, a `SecretStr`, or a sync or async callable that takes nothing and returns one."""
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
+_SECRETS = (SecretStr, SecretBytes, Secret)
+# An application binds the same few sets of names over and over.
+NAME_SETS = 128
 
 
 class Scope:
@@ -25,10 +30,25 @@ class Scope:
     __slots__ = ("by_fold", "sources")
 
     def __init__(self, bindings: Bindings, outer: "Scope | None" = None) -> None:
-        if not isinstance(bindings, Mapping) or not all(isinstance(name, str) for name in bindings):
-            raise TypeError(f"Bindings must be a mapping with parameter names as keys, not a {type(bindings).__name__}")
-        self.sources: Json = {**(outer.sources if outer else {}), **bindings}
-        self.by_fold = {fold(name): name for name in self.sources}
+        if not isinstance(bindings, (dict, Mapping)):
+            raise TypeError(f"Bindings must be a mapping from parameter names, not a {type(bindings).__name__}")
+        self.sources: Json = {**outer.sources, **bindings} if outer else dict(bindings)
+        self.by_fold = _by_fold(*self.sources)
+
+
+class Bound:
+    """Puts bindings in force for the length of a `with` block."""
+
+    __slots__ = ("_bindings", "_current", "_token")
+
+    def __init__(self, current: ContextVar[Scope], bindings: Bindings) -> None:
+        self._current, self._bindings = current, bindings
+
+    def __enter__(self) -> None:
+        self._token = self._current.set(Scope(self._bindings, self._current.get()))
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._current.reset(self._token)
 
 
 class Values:
@@ -44,17 +64,18 @@ class Values:
 
     async def read(self, names: Iterable[str]) -> Json:
         """The values of those of `names` that are bound. No other binding is touched."""
-        sources = self.scope.sources
-        bound = [name for name in names if name in sources]
-        for name in bound:
-            if name not in self._read:
-                value = sources[name]
-                if callable(value):
-                    value = value()
-                    if inspect.isawaitable(value):
-                        value = await value
-                self._read[name] = value if type(value) in _PLAIN else self._convert(name, value)
-        return {name: self._read[name] for name in bound}
+        sources, read, values = self.scope.sources, self._read, {}
+        for name in names:
+            if name in sources:
+                if name not in read:
+                    value = sources[name]
+                    if callable(value):
+                        value = value()
+                        if inspect.isawaitable(value):
+                            value = await value
+                    read[name] = value if type(value) in _PLAIN else self._convert(name, value)
+                values[name] = read[name]
+        return values
 
     def _convert(self, name: str, value: Any) -> Any:
         secrets: list[Any] = []
@@ -69,11 +90,18 @@ class Values:
         raise Refusal(Reason.INVALID_VALUE, f"The {type(value).__name__} bound to {quote(name)} has no JSON form")
 
 
+@functools.lru_cache(maxsize=NAME_SETS)
+def _by_fold(*names: str) -> dict[str, str]:
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("Bindings must be a mapping from parameter names, which are strings")
+    return {fold(name): name for name in names}
+
+
 def _as_json(value: Any, secrets: list[Any]) -> Any:
     # Containers are opened here, since pydantic would write a secret inside one as asterisks.
     if type(value) in _PLAIN:
         return value
-    if isinstance(value, SecretStr | SecretBytes | Secret):
+    if isinstance(value, _SECRETS):
         secrets.append(_as_json(value.get_secret_value(), secrets))
         return secrets[-1]
     if isinstance(value, BaseModel):

@@ -142,7 +142,9 @@ class Gate:
         exchange = _CallExchange(tool.forward(params, admitted.arguments, values), tool=tool)
         wrapped = call.values.secrets
         if values:
-            secrets = tool.secrets_in(values) + [secret for parts in wrapped.values() for secret in parts]
+            secrets = tool.secrets_in(values)
+            for parts in wrapped.values():
+                secrets += parts
             exchange.masker = call.masker = Masker(secrets, values.values())
         if tool.upstream_mirrors:
             exchange.headers = _headers(tool, admitted.arguments, values, wrapped)

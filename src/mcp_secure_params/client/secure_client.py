@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self, get_args
 
@@ -15,7 +15,7 @@ from mcp.shared.dispatcher import ProgressFnT
 from mcp.types import CallToolResult, InputResponses, ListToolsResult, RequestParamsMeta, Tool
 
 from mcp_secure_params.client import targets
-from mcp_secure_params.client.bindings import Bindings, Scope, Values
+from mcp_secure_params.client.bindings import Bindings, Bound, Scope, Values
 from mcp_secure_params.client.catalogue import Catalogue
 from mcp_secure_params.client.errors import CallRefused, names_a_reason, refused
 from mcp_secure_params.client.gate import Call, Gate
@@ -100,6 +100,7 @@ class SecureClient(Client):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
+        self._speed_up_result_checks()
         async with AsyncExitStack() as on_failure:
             on_failure.push_async_exit(self)
             try:
@@ -113,15 +114,20 @@ class SecureClient(Client):
                 return self
         raise failure  # only now, or the SDK's task groups would wrap it in an ExceptionGroup
 
-    @contextmanager
-    def bound(self, bindings: Bindings) -> Iterator[None]:
+    def _speed_up_result_checks(self) -> None:
+        """Let the compiled `outputSchema` pass good results. The SDK's slower validator still explains bad ones."""
+        validate = self.session.validate_tool_result
+
+        async def validate_quickly(name: str, result: CallToolResult) -> None:
+            entry, structured = self._catalogue.entries.get(name), result.structured_content
+            if not (entry and entry.tool and structured is not None and entry.tool.fits_output(structured)):
+                await validate(name, result)
+
+        self.session.validate_tool_result = validate_quickly  # type: ignore[method-assign]
+
+    def bound(self, bindings: Bindings) -> AbstractContextManager[None]:
         """Add bindings for this task, and the tasks that it starts, until the block ends. Inner blocks win."""
-        scope = self._gate.scope
-        token = scope.set(Scope(bindings, scope.get()))
-        try:
-            yield
-        finally:
-            scope.reset(token)
+        return Bound(self._gate.scope, bindings)
 
     def secure_schema(self, name: str) -> Json | None:
         """What a listed tool takes from the application, pinned parameters included, or None if it takes nothing."""

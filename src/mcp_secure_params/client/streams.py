@@ -93,7 +93,8 @@ class _Reader(_Stream):
         if isinstance(message, JSONRPCResponse):
             if exchange := self._end(message.id):
                 try:
-                    message.result = exchange.result(message.result)
+                    if (result := exchange.result(message.result)) is not message.result:
+                        message.result = result
                 except Refusal as refusal:
                     return SessionMessage(JSONRPCError(jsonrpc="2.0", id=message.id, error=refused(refusal).error))
         elif isinstance(message, JSONRPCError):
@@ -116,7 +117,9 @@ class _Reader(_Stream):
 
 def _key(request_id: Any) -> str | int:
     # The SDK takes "7" for 7, so a reply under either must be screened.
-    return coerce_request_id(request_id) if isinstance(request_id, str | int) else ""
+    if isinstance(request_id, int):
+        return request_id
+    return coerce_request_id(request_id) if isinstance(request_id, str) else ""
 
 
 def _with_headers(item: SessionMessage, headers: dict[str, str]) -> SessionMessage:
