@@ -9,12 +9,13 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, spellings, texts_in
+from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, spellings, texts_in, traces
 
 MASK = "***"
 
@@ -43,25 +44,21 @@ _SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,30}\.\.\..{1,30}(?=, input_
 class _Needles:
     """Every spelling of some values, and the search for them."""
 
-    def __init__(self, values: tuple[Any, ...], *others: "_Needles") -> None:
-        self._whole_word: dict[str, bool] = {}
-        self._in_json: set[bytes] = set()
-        for text in set(texts_in(values)):
-            short = len(text) < MIN_INSIDE_WORD
-            for needle in spellings(text):
-                self._add(needle, short)
-                self._in_json.add(_inside_json(needle))
-            if short:
-                self._in_json.add(b'"blob"')  # a short value cannot be seen through Base64
-        for other in others:
-            for needle, short in other._whole_word.items():
-                self._add(needle, short)
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.texts = set(texts)
+        self._traces = [trace for text in self.texts for trace in traces(text)]
 
-    def _add(self, needle: str, whole_word: bool) -> None:
-        self._whole_word[needle] = whole_word and self._whole_word.get(needle, True)
+    @cached_property
+    def _whole_word(self) -> dict[str, bool]:
+        """Each spelling, and whether it counts only as a whole word. Most calls never need them."""
+        needles: dict[str, bool] = {}
+        for text in self.texts:
+            for needle in spellings(text):
+                needles[needle] = len(text) < MIN_INSIDE_WORD and needles.get(needle, True)
+        return needles
 
     def may_be_in(self, encoded: bytes) -> bool:
-        return any(map(encoded.__contains__, self._in_json))
+        return any(map(encoded.__contains__, self._traces))
 
     def mask(self, node: Any, in_data: bool = False) -> Any:
         if isinstance(node, str):
@@ -140,7 +137,10 @@ def _mask(node: T, groups: Collection[_Needles]) -> T:
     with suppress(UnicodeEncodeError, TypeError):
         encoded = msgspec.json.encode(node)
         groups = [group for group in groups if group.may_be_in(encoded)]
-    return cast(T, _Needles((), *groups).mask(node)) if groups else node
+    if not groups:
+        return node
+    needles = next(iter(groups)) if len(groups) == 1 else _Needles(text for group in groups for text in group.texts)
+    return cast(T, needles.mask(node))
 
 
 class Masker:
@@ -161,7 +161,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """An exception's message or a log line, without any secure value."""
-        return _mask(text, self._everything())
+        return _mask(_SHORTENED_INPUT.sub(MASK, text) if "input_value=" in text else text, self._everything())
 
     def error(self, error: T) -> T:
         """A JSON-RPC error object, or the params of a log notification, without any secure value."""
@@ -177,12 +177,12 @@ class Masker:
 
     def _only_secrets(self) -> set[_Needles]:
         if self._secret_needles is None:
-            own = {_Needles(self._secrets)} if self._secrets else set()
+            own = {_Needles(texts_in(self._secrets))} if self._secrets else set()
             self._secret_needles = own.union(*[base._only_secrets() for base in self._bases])
         return self._secret_needles
 
     def _everything(self) -> set[_Needles]:
         if self._all_needles is None:
-            own = {_Needles(self._others)} if self._others else set()
+            own = {_Needles(texts_in(self._others))} if self._others else set()
             self._all_needles = own.union(self._only_secrets(), *[base._everything() for base in self._bases])
         return self._all_needles
