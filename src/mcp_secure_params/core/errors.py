@@ -28,12 +28,14 @@ class Reason(StrEnum):
     UNMASKABLE_RESULT = "unmaskable_result"
     CLOSED_METHOD = "closed_method"
     LIMIT = "limit"
+    AUDIT_FAILED = "audit_failed"
 
 
 _CODES = {
     Reason.MISSING_CAPABILITY: MISSING_CAPABILITY,
     Reason.HEADER_MISMATCH: HEADER_MISMATCH,
     Reason.UNMASKABLE_RESULT: INTERNAL_ERROR,
+    Reason.AUDIT_FAILED: INTERNAL_ERROR,
     Reason.CLOSED_METHOD: METHOD_NOT_FOUND,
 }
 

@@ -1,0 +1,128 @@
+"""The audit trail: one JSON line for each tool call, in a file that several processes may share."""
+
+import logging
+import os
+from collections import deque
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.limits import MIB
+from mcp_secure_params.core.sealing import Sealer
+from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.settings import SettingsError
+from mcp_secure_params.transport.messages import encode
+
+logger = logging.getLogger(__name__)
+
+# Fields may be added within a version. A change to the meaning of one needs the next.
+VERSION = 1
+# Room for every call that was in flight when the disk filled, and for some 50,000 refused after it.
+MAX_BACKLOG_BYTES = 16 * MIB
+
+_WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
+
+
+class AuditTrail:
+    """An `Observer`. While a record waits to be written, it refuses every call."""
+
+    def __init__(self, path: Path, sealer: Sealer) -> None:
+        self._path, self._fingerprint = path, sealer.fingerprint
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        self._torn = False
+        try:
+            self._file = self._open()
+        except OSError as error:
+            raise SettingsError(f"cannot write the audit trail to {path}: {error.strerror}") from None
+
+    @property
+    def healthy(self) -> bool:
+        """Whether every record is written. Asking tries again, since a replica that is not ready gets no calls."""
+        if self._backlog:
+            with suppress(OSError):
+                while self._backlog:
+                    self._append(self._backlog[0])
+                    self._backlog_bytes -= len(self._backlog.popleft())
+                logger.warning("the audit trail can be written again, and calls are accepted")
+        return not self._backlog
+
+    def begin(self, call: Call) -> None:
+        if self._backlog and not self.healthy:
+            raise Refusal(Reason.AUDIT_FAILED, "The audit trail cannot be written, so no call is accepted")
+
+    def end(self, call: Call, seconds: float) -> None:
+        record = {
+            "version": VERSION,
+            "time": datetime.fromtimestamp(call.started, UTC),
+            "caller": call.caller.id,
+            "server": call.server,
+            "tool": call.tool,
+            "decision": "allowed" if call.forwarded else "refused",
+            "outcome": call.outcome,
+            "reason": call.reason,
+            "duration_ms": round(seconds * 1000, 3),
+            "secure": {name: self._fingerprint(value) for name, value in call.values.items()},
+            "overridden": call.overridden,
+        }
+        line = encode(record) + b"\n"
+        if self._backlog and not self.healthy:
+            self._hold(line, "earlier records are waiting")
+            return
+        try:
+            self._append(line)
+        except OSError as error:
+            self._hold(line, error.strerror)
+
+    def reopen(self) -> None:
+        """Move on to whatever file now has the path. If that fails, go on writing to the old one."""
+        try:
+            self._switch()
+        except OSError as error:
+            logger.error("cannot reopen %s, so the audit trail stays in the old file: %s", self._path, error.strerror)
+
+    def close(self) -> None:
+        if not self.healthy:
+            logger.error("%d audit records never reached %s; they are in this log", len(self._backlog), self._path)
+        with suppress(OSError):  # a pipe has nothing to sync
+            os.fsync(self._file)
+        os.close(self._file)
+        self._file = -1  # a late record then goes to the log, and not to whatever reuses the descriptor
+
+    def _open(self) -> int:
+        return os.open(self._path, _WRITE | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def _switch(self) -> None:
+        old, self._file = self._file, self._open()
+        os.close(old)
+
+    def _append(self, line: bytes) -> None:
+        if not os.fstat(self._file).st_nlink:  # the file was deleted, and would swallow records
+            self._switch()
+        data = b"\n" + line if self._torn else line
+        # A single write, which no other process's record can get into the middle of.
+        written = os.write(self._file, data)
+        if written < len(data):
+            self._torn = not self._blank(written) or self._torn
+            raise OSError(0, "there was room for only part of it")
+        self._torn = False
+
+    def _blank(self, length: int) -> bool:
+        """Turn the fragment just written into spaces. JSON ignores them, so the next record stays valid."""
+        try:
+            start = os.lseek(self._file, 0, os.SEEK_CUR) - length
+            with open(os.open(self._path, _WRITE), "wb", buffering=0) as file:
+                if not os.path.sameopenfile(file.fileno(), self._file):
+                    return False
+                file.seek(start)
+                return file.write(b" " * length) == length
+        except OSError:
+            return False
+
+    def _hold(self, line: bytes, cause: str | None) -> None:
+        # Logged at once, since the backlog would not survive a crash.
+        logger.error("cannot write to %s (%s); audit record: %s", self._path, cause, line.decode().rstrip())
+        if self._backlog_bytes < MAX_BACKLOG_BYTES:
+            self._backlog.append(line)
+            self._backlog_bytes += len(line)

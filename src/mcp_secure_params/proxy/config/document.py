@@ -1,0 +1,198 @@
+"""A YAML or JSON file as a tree in which each scalar is the text that was typed, and each node knows its place."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from mcp_secure_params.core.limits import MIB
+from mcp_secure_params.proxy.settings import SettingsError
+
+# Room for rules on thousands of tools. It also bounds what aliases may expand to.
+MAX_SIZE = 4 * MIB
+# What a node counts for in that size, so that very many empty ones are bounded too.
+NODE_SIZE = 16
+# Several times the depth of the deepest setting, which leaves room for a structured value.
+MAX_DEPTH = 64
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_COMMENT = r"(?<![^\s,\[\]{}\"])(?://[^\n]*|/\*.*?(?:\*/|\Z))"
+_JSON_START = re.compile(rf'(?:\s|(?>{_COMMENT}))*+(?:\{{|"(?:mcpServers|servers)"\s*:\s*\{{)', re.DOTALL)
+_JSON_PIECE = re.compile(rf'"(?:[^"\\\n]|\\[^\n])*+"|\'[^\'\n]*\'|{_COMMENT}|\t', re.DOTALL)
+# Web pages and word processors put these in, and YAML would keep them as part of the text.
+_PASTED = re.compile("^[\u2018\u201c\u201e\u00a0\u200b\ufeff]|[\u00a0\u200b\ufeff]$")
+# Anything else in a key's place may be a mistyped `name: secret`.
+_SHOWN_KEY = re.compile(r"[\w$./@-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: "str | list[Node] | dict[str, tuple[Node, Node]]"
+    """A mapping holds the node of each key beside that of its value."""
+    file: Path
+    line: int
+    column: int
+    plain: bool = False
+    """Whether it is a scalar without quotes."""
+    size: int = NODE_SIZE
+    depth: int = 0
+    keys: str = ""
+    """The keys that lead here."""
+
+    @property
+    def empty(self) -> bool:
+        return self.plain and self.value in ("", "~", "null", "Null", "NULL")
+
+    def error(self, cause: str) -> SettingsError:
+        return SettingsError(f"{self.file}:{self.line}:{self.column}: {self.keys}{': ' if self.keys else ''}{cause}")
+
+    def items(self) -> Iterator["Node"]:
+        """The members of a list. A lone scalar stands for a list of one."""
+        if isinstance(self.value, dict):
+            raise self.error("expected a list, found a mapping")
+        if isinstance(self.value, list):
+            yield from (replace(item, keys=f"{self.keys}[{index}]") for index, item in enumerate(self.value))
+        elif not self.empty:
+            yield self
+
+    def entries(self) -> Iterator[tuple[str, "Node", "Node"]]:
+        """The name, key and value of each member of a mapping."""
+        if isinstance(self.value, list):
+            raise self.error("expected `name: value` pairs, found a list")
+        if isinstance(self.value, str):
+            if self.empty:
+                return
+            raise self.error("expected `name: value` pairs, with a space after each colon, found text")
+        for name, (key, value) in self.value.items():
+            # In `{hunter2}`, what YAML takes for a key without a value may be a secret.
+            bare = value.plain and not value.value and not name.replace("_", "").isalpha()
+            shown = name if _SHOWN_KEY.fullmatch(name) and not bare else "..."
+            keys = f"{self.keys}.{shown}" if self.keys else shown
+            yield name, replace(key, keys=keys), replace(value, keys=keys)
+
+
+def read_document(file: Path) -> Node:
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(MAX_SIZE + 1)
+    except OSError as error:
+        raise SettingsError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = "\0"  # refused below, so that the error has no context that holds the bytes
+    if "\0" in text:
+        raise SettingsError(f"{file}: the file is not in UTF-8; save it in that encoding")
+    if len(text) > MAX_SIZE:
+        raise SettingsError(f"{file}: the file is past the limit of {MAX_SIZE} characters")
+    return _Reader(file, text).document()
+
+
+def _blanked(piece: re.Match[str]) -> str:
+    # What is left of JSON is YAML, with everything in its old place. The strings are read from the original.
+    text = piece.group()
+    if text[0] == '"':
+        return '"' + "x" * (len(text) - 2) + '"'
+    return text if text[0] == "'" else re.sub(r"[^\n]", " ", text)
+
+
+class _Reader:
+    def __init__(self, file: Path, text: str) -> None:
+        self._file, self._lines = file, text.split("\n")
+        self._json = bool(_JSON_START.match(text))
+        self._events = yaml.parse(_JSON_PIECE.sub(_blanked, text) if self._json else text, _LOADER)
+        self._anchors: dict[str, Node] = {}
+
+    def document(self) -> Node:
+        try:
+            roots = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        except yaml.YAMLError as error:
+            problem = self._syntax_error(error)
+        else:
+            roots = [root for root in roots if not root.empty]
+            if len(roots) > 1:
+                raise roots[1].error("a second document begins here; remove the `---` before it")
+            return roots[0] if roots else Node("", self._file, 1, 1, plain=True)
+        raise problem  # out here, because the parser's own error quotes the line
+
+    def _syntax_error(self, error: yaml.YAMLError) -> SettingsError:
+        if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+            number = next((n for n, line in enumerate(self._lines, 1) if not line.expandtabs().isprintable()), 1)
+            return SettingsError(f"{self._file}:{number}: this line has a control character; remove it")
+        mark, context = error.problem_mark, error.context_mark
+        cause = f"not valid {'JSON' if self._json else 'YAML'}: {error.problem}"
+        if context and context.line != mark.line:
+            cause += f", {error.context} from line {context.line + 1}"
+        line = "".join(self._lines[mark.line : mark.line + 1])
+        if re.search("[\u2018\u201c\u201d\u00a0]", line):
+            cause += "; this line has a curly quote or a no-break space"
+        elif self._json:
+            cause += "; look for a missing comma, quote or bracket"
+        elif re.match(r" *\t", line):
+            cause += "; indent with spaces, not tabs"
+        elif "escape" in cause or "hexdecimal" in cause:
+            cause += "; put text that has backslashes in single quotes"
+        elif "flow" in str(error.context) and "${" in line:
+            cause += "; inside [...] or {...}, put text that has ${...} in quotes"
+        else:
+            cause += "; check the indentation, and put text that has punctuation in quotes"
+        return Node("", self._file, mark.line + 1, mark.column + 1).error(cause)
+
+    def _node(self, event: yaml.NodeEvent, level: int) -> Node:
+        assert event.start_mark
+        node = Node("", self._file, event.start_mark.line + 1, event.start_mark.column + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise node.error("no finished anchor has this name; put text that starts with * in quotes")
+            return self._anchors[event.anchor]
+        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
+            raise node.error("YAML tags are not supported; put text that starts with ! in quotes")
+        node = self._scalar(event, node) if isinstance(event, yaml.ScalarEvent) else self._nest(event, node, level)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _scalar(self, event: yaml.ScalarEvent, node: Node) -> Node:
+        text, plain = event.value, not event.style and event.tag is None
+        if self._json and event.style == '"':
+            assert event.end_mark
+            try:
+                text = json.loads(self._lines[node.line - 1][node.column - 1 : event.end_mark.column], strict=False)
+            except ValueError:
+                raise node.error("not a valid JSON string: close it on its line, and double each backslash") from None
+        if plain and _PASTED.search(text):
+            raise node.error("here is a curly quote or an invisible character; retype it, or put the text in quotes")
+        return replace(node, value=text, plain=plain, size=NODE_SIZE + len(text))
+
+    def _nest(self, event: yaml.NodeEvent, node: Node, level: int) -> Node:
+        members: list[Node] = []
+        size, depth = NODE_SIZE, 1
+        while level + depth <= MAX_DEPTH and isinstance(inner := next(self._events), yaml.NodeEvent):
+            members.append(member := self._node(inner, level + 1))
+            size, depth = size + member.size, max(depth, member.depth + 1)
+            if size > MAX_SIZE:
+                raise node.error(f"with its aliases expanded, this is past the limit of {MAX_SIZE} characters")
+        if level + depth > MAX_DEPTH:
+            raise node.error(f"this is past the limit of {MAX_DEPTH} levels of nesting")
+        value = _mapping(members) if isinstance(event, yaml.MappingStartEvent) else members
+        return replace(node, value=value, size=size, depth=depth)
+
+
+def _mapping(members: list[Node]) -> dict[str, tuple[Node, Node]]:
+    own: dict[str, tuple[Node, Node]] = {}
+    merged: dict[str, tuple[Node, Node]] = {}
+    for key, value in zip(members[::2], members[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be text; put text that has braces or brackets in quotes")
+        if key.plain and key.value == "<<":
+            for source in value.value if isinstance(value.value, list) else [value]:
+                if not isinstance(source.value, dict):
+                    raise key.error("<< merges a mapping, or a list of mappings")
+                merged = source.value | merged
+        elif key.value in own:
+            shown = repr(key.value) if _SHOWN_KEY.fullmatch(key.value) else "this key"
+            raise key.error(f"{shown} is also on line {own[key.value][0].line}; keep one of them")
+        else:
+            own[key.value] = key, value
+    return merged | own

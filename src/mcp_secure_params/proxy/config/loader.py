@@ -1,0 +1,151 @@
+"""The file's top level."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.config.document import Node, read_document
+from mcp_secure_params.proxy.config.rules import uses_claims
+from mcp_secure_params.proxy.config.servers import SERVER, URL, is_enabled, read_server
+from mcp_secure_params.proxy.config.shapes import (
+    COUNT,
+    FLAG,
+    PATH,
+    SECONDS,
+    UNREAD,
+    WORD,
+    Shape,
+    list_of,
+    mapping_of,
+    nearest,
+    one_key,
+    record,
+)
+from mcp_secure_params.proxy.settings import Address, AuthSettings, ServerSettings, Settings, SettingsError
+
+# A file without `version` is of this version, and every later release must go on reading both.
+VERSION = 1
+
+_SERVER_KEYS = ("mcpServers", "servers")
+# What editors, VS Code and Claude Desktop keep beside the servers.
+_IGNORED = ("$schema", "inputs", "globalShortcut", "preferences")
+
+
+def _address(word: str, node: Node) -> Address:
+    try:
+        return Address.parse(word)
+    except SettingsError:
+        raise node.error("expected PORT or HOST:PORT, such as 127.0.0.1:8080") from None
+
+
+def _issuer_url(url: str, node: Node) -> str:
+    from mcp_secure_params.proxy.keys import is_trustworthy  # slow to import, and needed only with `auth`
+
+    if not is_trustworthy(url):
+        raise node.error("must start with https://, unless the host is loopback")
+    return url
+
+
+def _host(word: str, node: Node) -> str:
+    if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", word):
+        raise node.error("expected a host's name, without a scheme, port or wildcard, such as mcp.example.com")
+    return word.lower().strip("[]")
+
+
+def _origin(word: str, node: Node) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w+.-]*://[^/*\s]+/?", word):
+        raise node.error("expected an origin, without a path or wildcard, such as https://app.example.com")
+    return word.lower().rstrip("/")
+
+
+_AUTH = record(
+    {
+        "issuer": URL.then(_issuer_url).about("The issuer of tokens, exactly as in their iss claim."),
+        "audience": WORD.about("This proxy's public URL, as in the aud claim of its tokens."),
+        "jwks_url": URL.then(_issuer_url).about("Where the issuer's keys are. By default it is discovered."),
+    },
+    required=("issuer", "audience"),
+)
+_LIMITS = record(
+    {
+        limit.name: (SECONDS if limit.type is float else COUNT).about(f"By default {limit.default}.")
+        for limit in fields(Limits)
+    }
+)
+# Each has the name of its field in Settings.
+_SETTINGS: dict[str, Shape[Any]] = {
+    "listen": WORD.then(_address).about("[HOST:]PORT to serve HTTP on. Without it, the proxy serves stdio."),
+    "auth": _AUTH.then(lambda given, _: AuthSettings(**given)).about("Require a bearer token of every caller."),
+    "no_auth": FLAG.about("Whether to serve an address other than loopback without auth."),
+    "allowed_hosts": list_of(WORD.then(_host))
+    .then(lambda hosts, _: frozenset(hosts))
+    .about("Host names to accept, besides loopback, the listening address and the audience's host."),
+    "allowed_origins": list_of(WORD.then(_origin))
+    .then(lambda origins, _: frozenset(origins))
+    .about("Origins of web pages that may call the proxy."),
+    "audit": PATH.about("The file that gets one JSON line for each tool call."),
+    "metrics": FLAG.about("Whether to serve Prometheus metrics at /metrics."),
+    "tracing": FLAG.about("Whether to export OpenTelemetry spans, as the OTEL_* variables say."),
+    "workers": COUNT.about("How many processes serve HTTP."),
+    "limits": _LIMITS.then(lambda given, _: Limits(**given)).about("The sizes past which work is refused."),
+}
+# A server is read only once it is known to be wanted, so that the others need none of their variables.
+_SERVERS = mapping_of(Shape({"$ref": "#/$defs/server"}, UNREAD.read)).about("The upstream servers, by name.")
+_FILE = record(
+    {
+        "version": Shape({"const": VERSION}, UNREAD.read).about("The version of this file's format."),
+        **_SETTINGS,
+        **dict.fromkeys(_SERVER_KEYS, _SERVERS),
+    },
+    ignored=_IGNORED,
+)
+
+
+def file_schema() -> Json:
+    """The file's JSON Schema, for editors."""
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Configuration of mcp-secure-params proxy",
+        **_FILE.schema,
+        "type": "object",
+        "oneOf": [{"required": [key]} for key in _SERVER_KEYS],
+        "$defs": {"server": SERVER.schema},
+    }
+
+
+def load_settings(path: Path, *, only: str | None = None) -> Settings:
+    """The settings in the file at `path`, with just the server named `only` if that is given."""
+    root = read_document(path)
+    # First, since a later version's keys would otherwise be reported as misspellings.
+    for name, _, value in root.entries():
+        if name == "version" and value.value != str(VERSION):
+            raise value.error(f"this release reads version {VERSION}; upgrade it, or correct the number")
+    given = _FILE.read(root)
+    if "auth" in given and given.get("no_auth"):
+        raise root.error("has both auth and no_auth; keep one of them")
+    nodes = given[one_key(given, _SERVER_KEYS, root)]
+    servers = {name: _server(name, nodes[name], "auth" in given) for name in _wanted(nodes, only, root)}
+    return Settings(servers, **{name: value for name, value in given.items() if name in _SETTINGS})
+
+
+def _wanted(nodes: dict[str, Node], only: str | None, root: Node) -> list[str]:
+    if only is None or not nodes:
+        if not (names := [name for name, node in nodes.items() if is_enabled(node)]):
+            raise root.error("there is no enabled server under mcpServers")
+        return names
+    if only not in nodes:
+        raise SettingsError(f"{root.file} has no server {quote(only)}; {nearest(only, nodes)}")
+    if not is_enabled(nodes[only]):
+        raise nodes[only].error("this server is disabled")
+    return [only]
+
+
+def _server(name: str, node: Node, authenticated: bool) -> ServerSettings:
+    server = read_server(name, node)
+    if not authenticated and any(map(uses_claims, [server.rules, *server.tools.values()])):
+        raise node.error("claim and in_claim need a verified token; add auth, with an issuer and an audience")
+    return server

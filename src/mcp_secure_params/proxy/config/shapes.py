@@ -1,0 +1,159 @@
+"""The forms that a setting can take. Each both reads a node and describes itself, so file and schema cannot differ."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from mcp_secure_params.core.names import fold
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.config.document import Node
+from mcp_secure_params.proxy.config.variables import expand
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_VARIABLE = {"type": "string", "pattern": r"\$\{"}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Shape(Generic[T]):
+    schema: Json
+    read: Callable[[Node], T]
+
+    def then(self, convert: Callable[[T, Node], U]) -> "Shape[U]":
+        return Shape(self.schema, lambda node: convert(self.read(node), node))
+
+    def about(self, description: str) -> "Shape[T]":
+        return Shape({"description": description, **self.schema}, self.read)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a `word` that is not among `known`. It does not quote the word."""
+    by_fold = {fold(name): name for name in known}
+    if close := difflib.get_close_matches(fold(word), by_fold, n=1):
+        return f"did you mean {by_fold[close[0]]!r}?"
+    return f"expected one of: {', '.join(by_fold.values())}"
+
+
+def _text(node: Node) -> str:
+    if not isinstance(node.value, str):
+        found = "a list" if isinstance(node.value, list) else "a mapping"
+        raise node.error(f"expected text, found {found}; put text that has punctuation in quotes")
+    if node.empty:
+        raise node.error("has no value; put text that is empty, is null, or starts with # or & in quotes")
+    text = expand(node, node.value)
+    if re.search("[\0\ud800-\udfff]", text):
+        raise node.error("has a NUL character, or is not valid Unicode")
+    return text
+
+
+def _word(text: str, node: Node) -> str:
+    if not text.strip():
+        raise node.error("cannot be empty")
+    return text.strip()
+
+
+def _flag(node: Node) -> bool:
+    if (flag := _FLAGS.get(WORD.read(node).lower())) is None:
+        raise node.error("expected true or false")
+    return flag
+
+
+def _count(node: Node) -> int:
+    if not re.fullmatch(r"[0-9](_?[0-9]){0,17}", word := WORD.read(node)) or not int(word):
+        raise node.error("expected a whole number above 0, in digits and without a unit")
+    return int(word)
+
+
+def _seconds(node: Node) -> float:
+    if not re.fullmatch(r"[0-9](_?[0-9]){0,9}(\.[0-9]+)?", word := WORD.read(node)) or not float(word):
+        raise node.error("expected a number of seconds above 0, in digits and without a unit")
+    return float(word)
+
+
+def _path(word: str, node: Node) -> Path:
+    # Not resolved: Kubernetes rotates a mounted file by pointing a link somewhere else.
+    return node.file.absolute().parent / os.path.expanduser(word)
+
+
+TEXT = Shape({"type": ["string", "number", "boolean"]}, _text)
+WORD = TEXT.then(_word)
+PATH = WORD.then(_path)
+FLAG = Shape({"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, _VARIABLE]}, _flag)
+COUNT = Shape({"anyOf": [{"type": "integer", "minimum": 1}, _VARIABLE]}, _count)
+SECONDS = Shape({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _VARIABLE]}, _seconds)
+UNREAD: Shape[Node] = Shape({}, lambda node: node)
+
+
+def choice(*words: str) -> Shape[str]:
+    def read(node: Node) -> str:
+        if (word := WORD.read(node)) not in words:
+            raise node.error(f"unknown value; {nearest(word, words)}")
+        return word
+
+    return Shape({"anyOf": [{"enum": list(words)}, _VARIABLE]}, read)
+
+
+def list_of(item: Shape[T]) -> Shape[tuple[T, ...]]:
+    schema = {"anyOf": [{"type": ["array", "null"], "items": item.schema}, item.schema]}
+    return Shape(schema, lambda node: tuple(map(item.read, node.items())))
+
+
+def mapping_of(value: Shape[T], key: str = r".*\S.*", fault: str = "a name cannot be empty") -> Shape[dict[str, T]]:
+    """Names of the user's own choosing, which must match the pattern `key`."""
+
+    def read(node: Node) -> dict[str, T]:
+        for name, place, _ in node.entries():
+            if not re.fullmatch(key, name):
+                raise place.error(fault)
+        return {name: value.read(member) for name, _, member in node.entries()}
+
+    schema = {"type": ["object", "null"], "additionalProperties": value.schema}
+    return Shape(schema | {"propertyNames": {"pattern": f"^{key}$"}}, read)
+
+
+def record(
+    fields: Mapping[str, Shape[Any]],
+    *,
+    required: Collection[str] = (),
+    ignored: Collection[str] = (),
+    refused: Mapping[str, str] | None = None,
+) -> Shape[Json]:
+    """Fixed keys, of which the result has those that were given. A key that starts with `x-` is the user's own.
+
+    `refused` has the advice for keys that other programs read and that it would be unsafe to ignore.
+    """
+
+    def read(node: Node) -> Json:
+        given = {}
+        for name, key, member in node.entries():
+            if name in fields:
+                given[name] = member
+            elif name not in ignored and not name.startswith("x-"):
+                raise key.error((refused or {}).get(name) or f"unknown key; {nearest(name, fields)}")
+        for name in required:
+            if name not in given:
+                raise node.error(f"the key {name!r} is missing")
+        return {name: fields[name].read(member) for name, member in given.items()}
+
+    schema: Json = {
+        "type": "object" if required else ["object", "null"],
+        "properties": {name: shape.schema for name, shape in fields.items()}
+        | {name: {"description": "Written by some hosts, and ignored."} for name in ignored},
+        "patternProperties": {"^x-": {}},
+        "additionalProperties": False,
+    }
+    return Shape(schema | {"required": list(required)} if required else schema, read)
+
+
+def one_key(given: Json, names: Collection[str], node: Node) -> str:
+    """The one of `names` that a record has."""
+    found = [name for name in names if name in given]
+    if len(found) != 1:
+        raise node.error(f"has both {found[0]} and {found[1]}" if found else f"needs one of: {', '.join(names)}")
+    return found[0]

@@ -1,0 +1,192 @@
+"""A token issuer's signing keys: found by discovery, and followed as they rotate."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import jwt
+import msgspec
+from pyreqwest.exceptions import PyreqwestError
+
+from mcp_secure_params.core.limits import MIB
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.settings import AuthSettings
+from mcp_secure_params.transport.http_client import root_cause, shared_client
+from mcp_secure_params.transport.targets import Url, is_loopback
+
+logger = logging.getLogger(__name__)
+
+# How long a key that the issuer has withdrawn may still be honoured.
+REFRESH_SECONDS = 300
+# Anyone can present a token with an unknown key, and must not be able to flood the issuer through us.
+REFETCH_SECONDS = 5
+# An issuer's outage should not be ours, but keys that cannot be confirmed must not be trusted for ever.
+STALE_SECONDS = 6 * 3600
+# Callers with a new key wait for the fetch.
+FETCH_SECONDS = 5
+# A hundred times the size of a large provider's documents.
+MAX_DOCUMENT_BYTES = 1 * MIB
+# RFC 7518, section 3.3.
+MIN_RSA_BITS = 2048
+
+# By key type and curve. No symmetric one: whoever can check such a token can also make one.
+_ALGORITHMS = {
+    ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
+    ("EC", "P-256"): ("ES256",),
+    ("EC", "P-384"): ("ES384",),
+    ("EC", "P-521"): ("ES512",),
+    ("OKP", "Ed25519"): ("EdDSA",),
+    ("OKP", "Ed448"): ("EdDSA",),
+}
+ALGORITHMS = tuple(name for names in _ALGORITHMS.values() for name in names)
+
+
+class KeysUnavailable(Exception):
+    """The issuer's keys could not be had. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    jwk: Json
+    algorithms: tuple[str, ...]
+    public: Any = field(compare=False)
+
+
+def is_trustworthy(url: str) -> bool:
+    """Whether nobody on the way could swap what `url` returns."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
+
+
+class KeySet:
+    """The issuer's current keys. `on_withdrawal` is called whenever one of them stops being trusted."""
+
+    def __init__(self, settings: AuthSettings, on_withdrawal: Callable[[], None]) -> None:
+        self._issuer, self._url = settings.issuer, settings.jwks_url
+        self._on_withdrawal = on_withdrawal
+        self._keys: list[Key] = []
+        self._confirmed = self._refetched = -float("inf")
+        self._fetching: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
+        self.failing = False
+        """Whether the latest attempt to fetch the keys failed."""
+
+    async def start(self) -> None:
+        await self._fetch()
+        self._following = asyncio.create_task(self._follow())
+
+    async def close(self) -> None:
+        tasks = [task for task in (self._following, self._fetching) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def matching(self, key_id: str | None, algorithm: str) -> list[Key]:
+        return [key for key in self._keys if algorithm in key.algorithms and key_id in (None, key.jwk.get("kid"))]
+
+    async def refetch(self) -> None:
+        """Fetch the keys again, unless that was done a moment ago. Concurrent callers share one fetch."""
+        idle = self._fetching is None or self._fetching.done()
+        if idle and time.monotonic() >= self._refetched + REFETCH_SECONDS:
+            self._fetching = asyncio.create_task(self._refresh())
+        if self._fetching:
+            await asyncio.shield(self._fetching)
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            await self.refetch()
+
+    async def _refresh(self) -> None:
+        try:
+            await self._fetch()
+        except KeysUnavailable as error:
+            self.failing = True
+            logger.warning("cannot refresh the issuer's keys: %s", error)
+            if time.monotonic() > self._confirmed + STALE_SECONDS:
+                self._replace([])
+        self._refetched = time.monotonic()
+
+    async def _fetch(self) -> None:
+        self._url = self._url or await _discover(self._issuer)
+        listed = (await _get(self._url)).get("keys")
+        if not isinstance(listed, list):
+            raise KeysUnavailable(f"{Url(self._url)} is not a JSON Web Key Set")
+        self._replace([key for jwk in listed if (key := _signing_key(jwk))])
+        if not self._keys:
+            raise KeysUnavailable(f"{Url(self._url)} has no public RSA, EC or EdDSA signing key of a safe size")
+        self._confirmed, self.failing = time.monotonic(), False
+
+    def _replace(self, keys: list[Key]) -> None:
+        withdrawn = any(key not in keys for key in self._keys)
+        self._keys = keys
+        if withdrawn:
+            self._on_withdrawal()
+
+
+def _signing_key(jwk: Any) -> Key | None:
+    """None for a key that we must not use, or cannot. RFC 7517, section 5, says to ignore those."""
+    try:
+        algorithms = tuple(name for name in _ALGORITHMS[jwk["kty"], jwk.get("crv")] if jwk.get("alg", name) == name)
+        if jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]) or "d" in jwk:
+            return None
+        public = jwt.PyJWK(jwk, algorithms[0]).key
+    except (LookupError, TypeError, ValueError, jwt.PyJWTError):
+        return None
+    return None if jwk["kty"] == "RSA" and public.key_size < MIN_RSA_BITS else Key(jwk, algorithms, public)
+
+
+async def _discover(issuer: str) -> str:
+    """The URL of the issuer's keys, from the places that MCP's authorization spec lists, in its order."""
+    parts = urlsplit(issuer)
+    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
+    places = [
+        f"{origin}/.well-known/oauth-authorization-server{path}",
+        f"{origin}/.well-known/openid-configuration{path}",
+        f"{origin}{path}/.well-known/openid-configuration",
+    ]
+    unreadable = unfit = ""
+    for url in dict.fromkeys(places):
+        try:
+            metadata = await _get(url)
+        except KeysUnavailable as error:
+            unreadable = str(error)
+            continue
+        if (named := metadata.get("issuer")) != issuer:  # RFC 8414, section 3.3
+            unfit = unfit or f"{Url(url)} calls the issuer {quote(str(named))}; auth.issuer must be exactly that"
+        elif isinstance(found := metadata.get("jwks_uri"), str):
+            return found
+        else:
+            unfit = f"{Url(url)} has no jwks_uri; set auth.jwks_url"
+    raise KeysUnavailable(unfit or f"{unreadable}; check auth.issuer, or set auth.jwks_url")
+
+
+async def _get(url: str) -> Json:
+    if not is_trustworthy(url):
+        raise KeysUnavailable(f"{quote(url)} must start with https://, unless the host is loopback")
+    client, body = shared_client(loopback=is_loopback(urlsplit(url).hostname or "")), bytearray()
+    try:
+        request = client.get(url).header("accept", "application/json")
+        async with asyncio.timeout(FETCH_SECONDS), request.build_streamed() as response:
+            if response.status != 200:
+                raise KeysUnavailable(f"{Url(url)} answered HTTP {response.status}")
+            while (chunk := await response.body_reader.read_chunk()) is not None:
+                body += chunk
+                if len(body) > MAX_DOCUMENT_BYTES:
+                    raise KeysUnavailable(f"{Url(url)} is past the limit of {MAX_DOCUMENT_BYTES} bytes")
+        return msgspec.json.decode(body, type=Json)
+    except TimeoutError:
+        cause = f"did not answer within {FETCH_SECONDS} seconds"
+    except (msgspec.DecodeError, RecursionError):
+        cause = "did not answer with a JSON object"
+    except (PyreqwestError, ValueError) as error:
+        cause = f"cannot be reached: {root_cause(error)}"
+    raise KeysUnavailable(f"{Url(url)} {cause}")
