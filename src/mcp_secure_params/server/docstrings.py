@@ -11,7 +11,7 @@ _ENTRIES = [
     re.compile(rf"{_NAME}(?: :.*)?"),  # NumPy: what follows the colon is the type
     re.compile(rf"(?:[-*+] )?{_NAME} ?(?:\(.*?\))? ?(?::\**| --? )(?P<text>.*)"),  # Google, or a Markdown list
 ]
-_HEADING = r"(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments|Other Parameters)"
+_HEADING = r"(?i:(?:keyword |other )?(?:args|arguments|params|parameters))"
 # A heading is empty if the text ends there, or a blank line and then something not indented under it follow.
 _EMPTY_SECTION = re.compile(rf"^( *){_HEADING}(?::|\n *-+) *(?:\s*\Z|\n\s*\n(?=\1[^\s*-]))", re.MULTILINE)
 

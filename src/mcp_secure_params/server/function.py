@@ -51,6 +51,8 @@ class SecureFunction:
         self.signature = signature
         self._label = getattr(fn, "__name__", type(fn).__name__)
         secure = [each for each in signature.parameters.values() if unmarked(each.annotation) is not None]
+        # Fields are numbered, since a parameter may have any name, `schema` or `model_config` too.
+        self._fields = {f"p{index}": parameter.name for index, parameter in enumerate(secure)}
         self._model = self._build_model(secure)
         #: Each secure parameter's name on the wire, by its name in the function.
         self.wire_names = {
@@ -59,7 +61,8 @@ class SecureFunction:
         }
         names = {*self.wire_names, *self.wire_names.values()}
         self._docstring, documented = take_entries(fn.__doc__ or "", names)
-        self.description, described = take_entries(description, names) if description else (None, {})
+        rest, described = take_entries(description or "", names)
+        self.description = rest or None
         self.schema = self._build_schema(documented | described)
 
     @classmethod
@@ -81,13 +84,13 @@ class SecureFunction:
     def parse(self, values: Json) -> dict[str, Any]:
         """Admitted `values` as the function's keywords, defaults included. Raises a refusal."""
         try:
-            parsed = self._model.model_validate_json(msgspec.json.encode(values))
+            parsed = self._model.__pydantic_validator__.validate_json(msgspec.json.encode(values))
         except ValidationError as error:
             # The schema cannot express every check: a format, a validator. Pydantic's own words quote the value.
             first = error.errors(include_input=False, include_context=False)[0]
             fault = Fault(str(first["loc"][0]) if first["loc"] else None, first["type"])
         else:
-            return dict(zip(self.wire_names, vars(parsed).values(), strict=True))
+            return {name: getattr(parsed, key) for key, name in self._fields.items()}
         raise Refusal(Reason.INVALID_VALUE, f"Invalid secure arguments: {fault}")
 
     def call(self) -> Call:
@@ -120,15 +123,14 @@ class SecureFunction:
         return stand_in
 
     def _build_model(self, parameters: list[inspect.Parameter]) -> type[BaseModel]:
-        # Fields are numbered, since a parameter may have any name, `schema` or `model_config` too.
-        names = {f"p{index}": parameter.name for index, parameter in enumerate(parameters)}
         fields: dict[str, Any] = {}
-        for key, parameter in zip(names, parameters, strict=True):
+        for key, parameter in zip(self._fields, parameters, strict=True):
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise InvalidSignature(f"{self._label}: the secure parameter {parameter.name!r} must take a keyword")
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[key] = (unmarked(parameter.annotation), default)
-        return create_model("SecureArguments", __config__=ConfigDict(alias_generator=names.__getitem__), **fields)
+        config = ConfigDict(alias_generator=self._fields.__getitem__)
+        return create_model("SecureArguments", __config__=config, **fields)
 
     def _wire_name(self, name: str, alias: Any) -> str:
         if not isinstance(alias, str):

@@ -1,5 +1,7 @@
 """The extension as one middleware of the SDK. It applies the core rules to each list and call."""
 
+from __future__ import annotations  # or each call would evaluate those of its inner functions
+
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -42,7 +44,7 @@ class Registered:
     function: SecureFunction | None = None
 
     @classmethod
-    def ordinary(cls, name: str) -> "Registered":
+    def ordinary(cls, name: str) -> Registered:
         return cls(compile_tool({"name": name, "inputSchema": {}}))
 
 
@@ -141,12 +143,17 @@ class SecureMiddleware:
 
     async def _run(self, tool: SecureTool, call: Call, params: Json, ctx: Context, call_next: CallNext) -> Json:
         this_round = Round(self._sealer, tool.name, authenticated_principal(ctx), call.values, self._limits)
-        ctx = replace(ctx, params=this_round.open(params))
+        params = this_round.open(params)
         if self._authorize is not None:
-            await check_authorized(self._authorize, tool.name, call, ctx)
+            await check_authorized(self._authorize, tool.name, call, replace(ctx, params=params))
+
+        def call_with_params(copied: Context) -> Awaitable[HandlerResult]:
+            copied.params = params  # the SDK has just copied the context, and a second copy is slow
+            return call_next(copied)
+
         token = current_call.set(call)
         try:
-            result = _as_json(await _mask_outgoing(call.masker)(ctx, call_next))
+            result = _as_json(await _mask_outgoing(call.masker)(ctx, call_with_params))
         finally:
             current_call.reset(token)
         return this_round.seal(tool.mask_result(result, call.masker))

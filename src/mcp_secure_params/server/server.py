@@ -43,6 +43,7 @@ class SecureServer(MCPServer[LifespanResultT]):
 
     def __init__(
         self,
+        name: str | None = None,
         *args: Any,
         on_collision: OnCollision = "reject",
         authorize: Authorize | None = None,
@@ -56,8 +57,8 @@ class SecureServer(MCPServer[LifespanResultT]):
         for tool in built:
             _check_resolvers(tool.fn)
         self._catalogue = _Catalogue({tool.name: Registered.ordinary(tool.name) for tool in built})
-        secure = SecureMiddleware(self._catalogue, round_sealer(options), on_collision, authorize, limits)
-        super().__init__(*args, tools=built, middleware=[secure, *(middleware or ())], **options)
+        secure = SecureMiddleware(self._catalogue, round_sealer(name, options), on_collision, authorize, limits)
+        super().__init__(name, *args, tools=built, middleware=[secure, *(middleware or ())], **options)
         for fn in given:
             if not isinstance(fn, Tool):
                 self.add_tool(fn)

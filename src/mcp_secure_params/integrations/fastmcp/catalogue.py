@@ -45,8 +45,8 @@ class Catalogue:
             return entry, None
         # A list that another version of the program left in a shared cache has tickets that nobody here knows.
         tool = TicketedTool.behind(schema)
-        registered = tool and _compile(tool, entry["name"], msgspec.json.encode([schema, None]))
-        return registered and ({**entry, "inputSchema": {**schema, "properties": public}}, registered)
+        registered = _compile(tool, entry["name"], msgspec.json.encode([schema, None])) if tool else None
+        return ({**entry, "inputSchema": {**schema, "properties": public}}, registered) if registered else None
 
 
 _ordinary = functools.lru_cache(MAX_COMPILED)(Registered.ordinary)

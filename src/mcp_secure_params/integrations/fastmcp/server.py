@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from fastmcp import FastMCP
 from fastmcp.decorators import get_fastmcp_meta
@@ -17,16 +18,16 @@ from fastmcp.server.middleware import Middleware, MiddlewareContext
 from fastmcp.tools import Tool, ToolResult
 from fastmcp.tools.function_tool import ToolMeta
 from fastmcp.utilities.tasks import TASKS_EXTENSION_ID
+from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 from mcp_types import CallToolRequestParams
 
 from mcp_secure_params.core.admission import OnCollision
-from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.integrations.fastmcp.catalogue import Catalogue
-from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request, refuse
+from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request, masked_exception
 from mcp_secure_params.server.function import Function, SecureFunction
 from mcp_secure_params.server.http import ExchangeMiddleware
 from mcp_secure_params.server.keys import round_sealer
@@ -41,6 +42,7 @@ class SecureFastMCP(FastMCP[Any]):
 
     def __init__(
         self,
+        name: str | None = None,
         *args: Any,
         on_collision: OnCollision = "reject",
         authorize: Authorize | None = None,
@@ -49,20 +51,25 @@ class SecureFastMCP(FastMCP[Any]):
         lifespan: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
-        self._secure = SecureMiddleware(Catalogue(self), round_sealer(options), on_collision, authorize, limits)
+        self._secure = SecureMiddleware(Catalogue(self), round_sealer(name, options), on_collision, authorize, limits)
         self._shares_key = KEY_VARIABLE in os.environ
         self._ticket_sealer = Sealer(os.environ.get(KEY_VARIABLE))
         self._task_seconds = limits.task_seconds
-        self._ticketed: dict[str, TicketedTool] = {}
+        self._ticketed: WeakSet[TicketedTool] = WeakSet()
         self._has_shared_queue = False
-        super().__init__(*args, lifespan=functools.partial(self._checked_lifespan, lifespan), **options)
+        super().__init__(name, *args, lifespan=functools.partial(self._checked_lifespan, lifespan), **options)
         # FastMCP's own middleware never sees `secureArguments`, and this is the only way to the SDK's.
-        chain = self._mcp_server.middleware
+        chain = self.sdk_server.middleware
         chain[:] = [self._hide_values, *chain, self._admit]
         if authorize is not None:
             self.middleware.insert(0, _AuthorizeWhenMounted(self, authorize))
         for tool in tools or ():
             self.add_tool(tool)
+
+    @property
+    def sdk_server(self) -> Server[Any]:
+        """What to give a `SecureClient`, to call this server in process."""
+        return self._mcp_server
 
     def add_tool(self, tool: Tool | Function) -> Tool:
         if not isinstance(tool, Tool):
@@ -99,7 +106,7 @@ class SecureFastMCP(FastMCP[Any]):
         if (function := SecureFunction.of(fn, options.description)) is None:
             return fn
         tool = TicketedTool(fn, function, options, self._ticket_sealer, self._task_seconds)
-        self._ticketed[tool.rules.name] = tool
+        self._ticketed.add(tool)
         return tool.fn
 
     async def _hide_values(self, ctx: Context, call_next: CallNext) -> HandlerResult:
@@ -145,17 +152,16 @@ class SecureFastMCP(FastMCP[Any]):
         root: FastMCP[Any] = self
         with suppress(RuntimeError):
             root = get_server()  # set by now if this server is mounted, or is started from inside another
-        if root is not self and self._ticketed:
-            served = [TicketedTool.behind(tool.parameters) for tool in await root.list_tools(run_middleware=False)]
-            if not any(tool in served for tool in self._ticketed.values()):
-                root = self
-        if self._ticketed and not isinstance(root, SecureFastMCP):
-            raise RuntimeError(
-                f"{self.name!r} has tools with secure parameters, and is mounted in {root.name!r}, which would not "
-                f"check them. Make {root.name!r} a SecureFastMCP."
-            )
-        in_tasks = [name for name, tool in self._ticketed.items() if tool.tasks]
-        if in_tasks and isinstance(root, SecureFastMCP) and root._has_shared_queue and not self._shares_key:
+        if not isinstance(root, SecureFastMCP):
+            served = await root.list_tools(run_middleware=False) if self._ticketed else ()
+            if any(TicketedTool.behind(tool.parameters) in self._ticketed for tool in served):
+                raise RuntimeError(
+                    f"{self.name!r} has tools with secure parameters, and is mounted in {root.name!r}, which would "
+                    f"not check them. Make {root.name!r} a SecureFastMCP."
+                )
+            root = self
+        in_tasks = sorted(tool.rules.name for tool in self._ticketed if tool.tasks)
+        if in_tasks and root._has_shared_queue and not self._shares_key:
             raise RuntimeError(
                 f"The tool {in_tasks[0]!r} has secure parameters and runs as a task on a shared queue, where another "
                 f"process could not decrypt them. Set {KEY_VARIABLE} to one secret for every server and worker."
@@ -177,8 +183,9 @@ class _AuthorizeWhenMounted(Middleware):
         request, called = current_request.get(), context.message
         tool = request.tool if request and request.server is not self._server else None
         if request and tool and tool.ticket_name in (called.arguments or ()):
+            call = tool.function.call()
             try:
-                await check_authorized(self._authorize, called.name, tool.function.call(), request.ctx)
-            except Refusal as refusal:
-                raise refuse(refusal) from None
+                await check_authorized(self._authorize, called.name, call, request.ctx)
+            except Exception as exception:
+                raise masked_exception(exception, call.masker) from None
         return await call_next(context)

@@ -18,7 +18,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-import msgspec
 from fastmcp.exceptions import FastMCPError, ToolError
 from fastmcp.tools import FunctionTool, ToolResult
 from fastmcp.tools.function_tool import ToolMeta
@@ -29,7 +28,6 @@ from mcp_types import CallToolResult, InputRequiredResult
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.logs import masked_logs
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.integrations import needs_extra
 from mcp_secure_params.server.function import (
@@ -71,13 +69,6 @@ class Request:
 current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
 
 
-def refuse(refusal: Refusal) -> ToolError:
-    """What to raise inside FastMCP so that the client gets `refusal`."""
-    if request := current_request.get():
-        request.refusal = refusal
-    return ToolError(refusal.message)
-
-
 class TicketedTool:
     """`fn` is what to register with FastMCP in place of the secure function."""
 
@@ -85,7 +76,7 @@ class TicketedTool:
         self.function = function
         self._sealer = sealer
         self._inner = function.stand_in(fn, function.signature, function.wire_names, {})
-        self.ticket_name = _ticket_name(self._inner, function.schema)
+        self.ticket_name = _ticket_name(self._inner, function)
         self.fn = self._with_ticket(is_async(fn) or inspect.isasyncgenfunction(fn))
         self.fn.__fastmcp__ = replace(options, description=function.description)  # type: ignore[attr-defined]
         self._built = FunctionTool.from_function(self.fn)
@@ -116,7 +107,7 @@ class TicketedTool:
                     result = self._inner(**keywords)
                     return self._masked(list(result) if inspect.isgenerator(result) else result, call)
                 except Exception as exception:
-                    failure = _masked_exception(exception, call.masker)
+                    failure = masked_exception(exception, call.masker)
             raise failure
 
         async def run_async(**keywords: Any) -> Any:
@@ -126,7 +117,7 @@ class TicketedTool:
                     result = [item async for item in result] if inspect.isasyncgen(result) else await result
                     return self._masked(result, call)
                 except Exception as exception:
-                    failure = _masked_exception(exception, call.masker)
+                    failure = masked_exception(exception, call.masker)
             raise failure
 
         signature = inspect.signature(self._inner)
@@ -140,7 +131,7 @@ class TicketedTool:
         if request and request.tool is self and ticket == request.ticket:
             yield self.function.call()
             return
-        call = self.tasks and self.tasks.resume(ticket)
+        call = self.tasks.resume(ticket) if self.tasks else None
         if call is None:
             raise ToolError(NOT_ADMITTED)
         token = current_call.set(call)
@@ -172,17 +163,19 @@ class TicketedTool:
         return result if masked is wire else ToolResult.from_mcp_result(CallToolResult.model_validate(masked))
 
 
-def _ticket_name(fn: Function, schema: Json) -> str:
+def _ticket_name(fn: Function, function: SecureFunction) -> str:
     """The same in every process that runs the same program, since replicas share caches and queues."""
-    digest = hashlib.sha256(msgspec.json.encode([fn.__qualname__, schema])).hexdigest()[:12]
+    digest = hashlib.sha256(" ".join([fn.__qualname__, *function.wire_names]).encode()).hexdigest()[:12]
     _namesakes[digest] += 1
     return f"{TICKET_PREFIX}{digest}_{_namesakes[digest]}"
 
 
-def _masked_exception(exception: Exception, masker: Masker) -> Exception:
-    """FastMCP copies a tool's exception into spans, and into the task store."""
+def masked_exception(exception: Exception, masker: Masker) -> Exception:
+    """What to raise in place of `exception`, which FastMCP would copy into spans, and into the task store."""
     if isinstance(exception, Refusal):
-        return refuse(exception)
+        if request := current_request.get():
+            request.refusal = exception
+        return ToolError(exception.message)
     if isinstance(exception, MCPError):
         return MCPError(**masked_error(exception, masker))
     printed = "".join(traceback.format_exception(exception))
