@@ -168,7 +168,7 @@ async def test_the_same_call_for_two_tenants_runs_twice(server):
     ("options", "message"),
     [
         ({"pin": "repo"}, r"pin=\['repo'\]"),
-        ({"bind": lambda: {}}, "must be a mapping"),
+        ({"bind": dict}, "must be a mapping"),
         ({"bind": {1: "a"}}, "must be a mapping"),
         ({"on_collision": "ignore"}, "'reject' or 'discard'"),
         ({"auth": "token"}, "auth= must be"),
