@@ -1,6 +1,7 @@
 """Authenticated encryption for state that passes through a client, and keyed fingerprints."""
 
 import base64
+import hashlib
 import hmac
 import json
 import os
@@ -19,10 +20,11 @@ MIN_KEY_LENGTH = 32
 _VERSION = "sp1."
 _SALT_BYTES = 24
 _NONCE = bytes(12)  # safe, since each token has a key of its own
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr)
 
 
 def _canonical(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=repr).encode()
+    return _CANONICAL.encode(value).encode()
 
 
 class Sealer:
@@ -61,7 +63,7 @@ class Sealer:
 
     def fingerprint(self, value: Any) -> str:
         """Equal for equal values, and useless for guessing them without the key."""
-        return hmac.digest(self._fingerprint_key, _canonical(value), "sha256")[:16].hex()
+        return hashlib.blake2b(_canonical(value), key=self._fingerprint_key, digest_size=16).hexdigest()
 
     def _cipher(self, salt: bytes) -> AESGCM:
         # A key for each token lifts AES-GCM's bound on the number of messages under random nonces.
