@@ -113,7 +113,9 @@ class _Reader:
             roots = [root for root in roots if not root.empty]
             if len(roots) > 1:
                 raise roots[1].error("a second document begins here; remove the `---` before it")
-            return roots[0] if roots else Node("", self._file, 1, 1, plain=True)
+            if not roots:
+                raise SettingsError(f"{self._file}: the file is empty; list the servers under mcpServers")
+            return roots[0]
         raise problem  # out here, because the parser's own error quotes the line
 
     def _syntax_error(self, error: yaml.YAMLError) -> SettingsError:
@@ -125,8 +127,11 @@ class _Reader:
         if context and context.line != mark.line:
             cause += f", {error.context} from line {context.line + 1}"
         line = "".join(self._lines[mark.line : mark.line + 1])
-        if re.search("[\u2018\u201c\u201d\u00a0]", line):
-            cause += "; this line has a curly quote or a no-break space"
+        # A key that a no-break space follows is not noticed until the next line.
+        if re.search("[\u2018\u201c\u201d\u00a0]", "".join(self._lines[max(mark.line - 1, 0) : mark.line + 1])):
+            cause += "; this line or the one above has a curly quote or a no-break space"
+        elif line.startswith("```"):
+            cause += "; remove the ``` lines of the Markdown"
         elif self._json:
             cause += "; look for a missing comma, quote or bracket"
         elif re.match(r" *\t", line):

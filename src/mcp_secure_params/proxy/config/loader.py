@@ -13,6 +13,7 @@ from mcp_secure_params.proxy.config.rules import uses_claims
 from mcp_secure_params.proxy.config.servers import SERVER, URL, is_enabled, read_server
 from mcp_secure_params.proxy.config.shapes import (
     COUNT,
+    DEFINITIONS,
     FLAG,
     PATH,
     SECONDS,
@@ -94,7 +95,7 @@ _SETTINGS: dict[str, Shape[Any]] = {
     "limits": _LIMITS.then(lambda given, _: Limits(**given)).about("The sizes past which work is refused."),
 }
 # A server is read only once it is known to be wanted, so that the others need none of their variables.
-_SERVERS = mapping_of(Shape({"$ref": "#/$defs/server"}, UNREAD.read)).about("The upstream servers, by name.")
+_SERVERS = mapping_of(Shape(SERVER.schema, UNREAD.read)).about("The upstream servers, by name.")
 _FILE = record(
     {
         "version": Shape({"const": VERSION}, UNREAD.read).about("The version of this file's format."),
@@ -113,7 +114,7 @@ def file_schema() -> Json:
         **_FILE.schema,
         "type": "object",
         "oneOf": [{"required": [key]} for key in _SERVER_KEYS],
-        "$defs": {"server": SERVER.schema},
+        "$defs": DEFINITIONS,
     }
 
 

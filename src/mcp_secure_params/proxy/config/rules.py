@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.config.document import Node
-from mcp_secure_params.proxy.config.shapes import FLAG, PATH, TEXT, WORD, Shape, list_of, mapping_of, one_key, record
+from mcp_secure_params.proxy.config.shapes import FLAG, PATH, TEXT, WORD, WORDS, Shape, mapping_of, one_key, record
 from mcp_secure_params.proxy.config.variables import NAME, variables_in
 from mcp_secure_params.proxy.settings import Claim, Exposure, File, Rules, Source, Text
 
@@ -44,7 +44,7 @@ def _claim(keys: tuple[str, ...], node: Node) -> tuple[str, ...]:
     return keys
 
 
-_CLAIM = list_of(WORD).then(_claim)
+_CLAIM = WORDS.then(_claim)
 _SOURCES: dict[str, Shape[Any]] = {
     "value": Shape({}, _value).about("Text, or a list or mapping, which is read as JSON."),
     "env": WORD.then(_variable).about("The name of an environment variable. Secret by default."),
@@ -76,21 +76,19 @@ _EXPOSURES = mapping_of(
         }
     ).then(lambda given, _: Exposure(**given))
 )
-_NAMES = list_of(WORD)
 
 
 def _exposures(node: Node) -> dict[str, Exposure]:
     if isinstance(node.value, dict):
         return _EXPOSURES.read(node)
-    return dict.fromkeys(_NAMES.read(node), Exposure())
+    return dict.fromkeys(WORDS.read(node), Exposure())
 
 
 _BINDINGS = mapping_of(Shape({"anyOf": [TEXT.schema, {"type": "array"}, _SOURCE.schema | {"type": "object"}]}, _source))
+_EXPOSED = Shape({"anyOf": [_EXPOSURES.schema, WORDS.schema]}, _exposures)
 RULE_FIELDS: dict[str, Shape[Any]] = {
-    "bind": _BINDINGS.about("Parameters that the proxy supplies."),
-    "expose": Shape({"anyOf": [_EXPOSURES.schema, _NAMES.schema]}, _exposures).about(
-        "Parameters that the host supplies, in secureArguments."
-    ),
+    "bind": _BINDINGS.named("bind").about("Parameters that the proxy supplies."),
+    "expose": _EXPOSED.named("expose").about("Parameters that the host supplies, in secureArguments."),
 }
 
 

@@ -13,6 +13,7 @@ from mcp_secure_params.proxy.config.shapes import (
     PATH,
     TEXT,
     WORD,
+    WORDS,
     Shape,
     choice,
     list_of,
@@ -47,7 +48,7 @@ def _url(word: str, node: Node) -> str:
 
 def _header(text: str, node: Node) -> str:
     if not text.strip().expandtabs().isprintable():
-        raise node.error("a header cannot have a line break or a control character")
+        raise node.error("a header cannot have a line break or another invisible character")
     return text.strip()
 
 
@@ -82,7 +83,7 @@ def _tools(node: Node) -> dict[str, Rules]:
 
 URL = WORD.then(_url)
 _TEXTS = list_of(TEXT)
-_TYPES = choice(*_COMMAND_TYPES, *_URL_TYPES)
+_TYPES = choice(*_COMMAND_TYPES, *_URL_TYPES).named("transport")
 _TOOLS = mapping_of(record(RULE_FIELDS).then(rules))
 _HEADERS = mapping_of(TEXT.then(_header), r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "not a header's name; write `Name: value`")
 _FIELDS: dict[str, Shape[Any]] = {
@@ -94,14 +95,14 @@ _FIELDS: dict[str, Shape[Any]] = {
     "cwd": PATH.about("The directory to start the program in."),
     **RULE_FIELDS,
     "tools": Shape({"anyOf": [_TOOLS.schema, {"const": ["*"]}]}, _tools).about("Rules for single tools, by name."),
-    **dict.fromkeys(_HIDE_KEYS, list_of(WORD).about("Tools that are neither listed nor callable.")),
+    **dict.fromkeys(_HIDE_KEYS, WORDS.about("Tools that are neither listed nor callable.")),
     "allow": list_of(choice(*SIDE_DOORS, "all")).about("Features to open, although no rule covers them."),
     "on_collision": choice("reject", "discard").about("What to do when the model sets a secure parameter."),
     **dict.fromkeys(_TYPE_KEYS, Shape(_TYPES.schema, _type).about("Optional: url or command implies it.")),
     "disabled": FLAG.about("Whether to leave this server out."),
     "enabled": FLAG.about("Whether to serve this server."),
 }
-SERVER = record(_FIELDS, ignored=_IGNORED, refused=_REFUSED)
+SERVER = record(_FIELDS, ignored=_IGNORED, refused=_REFUSED).named("server")
 
 
 def is_enabled(node: Node) -> bool:

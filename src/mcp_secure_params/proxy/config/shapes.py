@@ -16,7 +16,10 @@ from mcp_secure_params.proxy.config.variables import expand
 T = TypeVar("T")
 U = TypeVar("U")
 
-_VARIABLE = {"type": "string", "pattern": r"\$\{"}
+DEFINITIONS: Json = {"variable": {"type": "string", "pattern": r"\$\{"}}
+"""The schema's `$defs`."""
+
+_VARIABLE = {"$ref": "#/$defs/variable"}
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -30,6 +33,11 @@ class Shape(Generic[T]):
 
     def about(self, description: str) -> "Shape[T]":
         return Shape({"description": description, **self.schema}, self.read)
+
+    def named(self, name: str) -> "Shape[T]":
+        """The same shape, which the schema spells out only once."""
+        DEFINITIONS[name] = self.schema
+        return Shape({"$ref": f"#/$defs/{name}"}, self.read)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -65,7 +73,7 @@ def _flag(node: Node) -> bool:
 
 
 def _count(node: Node) -> int:
-    if not re.fullmatch(r"[0-9](_?[0-9]){0,17}", word := WORD.read(node)) or not int(word):
+    if not re.fullmatch(r"[0-9](_?[0-9]){0,17}", word := WORD.read(node).removesuffix(".0")) or not int(word):
         raise node.error("expected a whole number above 0, in digits and without a unit")
     return int(word)
 
@@ -81,12 +89,12 @@ def _path(word: str, node: Node) -> Path:
     return node.file.absolute().parent / os.path.expanduser(word)
 
 
-TEXT = Shape({"type": ["string", "number", "boolean"]}, _text)
+TEXT = Shape({"type": ["string", "number", "boolean"]}, _text).named("text")
 WORD = TEXT.then(_word)
 PATH = WORD.then(_path)
-FLAG = Shape({"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, _VARIABLE]}, _flag)
-COUNT = Shape({"anyOf": [{"type": "integer", "minimum": 1}, _VARIABLE]}, _count)
-SECONDS = Shape({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _VARIABLE]}, _seconds)
+FLAG = Shape({"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, _VARIABLE]}, _flag).named("flag")
+COUNT = Shape({"anyOf": [{"type": "integer", "minimum": 1}, _VARIABLE]}, _count).named("count")
+SECONDS = Shape({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _VARIABLE]}, _seconds).named("seconds")
 UNREAD: Shape[Node] = Shape({}, lambda node: node)
 
 
@@ -102,6 +110,9 @@ def choice(*words: str) -> Shape[str]:
 def list_of(item: Shape[T]) -> Shape[tuple[T, ...]]:
     schema = {"anyOf": [{"type": ["array", "null"], "items": item.schema}, item.schema]}
     return Shape(schema, lambda node: tuple(map(item.read, node.items())))
+
+
+WORDS = list_of(WORD).named("names")
 
 
 def mapping_of(value: Shape[T], key: str = r".*\S.*", fault: str = "a name cannot be empty") -> Shape[dict[str, T]]:
