@@ -49,7 +49,7 @@ async def dump() -> str:
 
 
 server.mount(child, namespace="shop")
-server.add_extension(TasksExtension(url="memory://"))
+server.add_extension(TasksExtension())
 
 if __name__ == "__main__":
     trace_everything()

@@ -8,11 +8,13 @@ from contextlib import asynccontextmanager
 import pytest
 from fastmcp import Context, FastMCP
 from fastmcp.dependencies import CallArgument, Depends
+from fastmcp.server.middleware import Middleware
 from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 from fastmcp.server.middleware.logging import LoggingMiddleware
 from fastmcp.server.transforms import ToolTransform
 from fastmcp.tools import tool
 from fastmcp.tools.tool_transform import ArgTransformConfig, ToolTransformConfig
+from mcp import Client
 from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import SecretStr
 
@@ -90,6 +92,15 @@ async def test_each_version_of_a_tool_has_its_own_secure_parameters():
     assert await call(server, meta={"fastmcp": {"version": "1"}}) == "invalid_value"
 
 
+async def test_a_disabled_or_unauthorized_tool_is_unknown_and_tells_nothing_of_its_parameters():
+    server = SecureFastMCP()
+    server.tool(name="guarded", auth=lambda context: False)(whose)
+    disabled = SecureFastMCP(tools=[whose]).disable(names={"whose"})
+    for each, name in ((server, "guarded"), (disabled, "whose")):
+        async with Client(each.sdk_server) as client:
+            assert (await client.call_tool(name, {"item": "x"})).content[0].text == f"Unknown tool: {name!r}"
+
+
 async def test_a_mounted_tool_keeps_its_rules_through_namespaces_renames_and_plain_servers():
     child = SecureFastMCP("child", tools=[whose])
     assert await call(mounting(child, namespace="shop"), "shop_whose") == "x of a"
@@ -111,6 +122,28 @@ async def test_every_server_on_the_way_to_a_mounted_tool_authorizes_once():
     assert asked == ["shop_whose", "whose"]
     for tenant in "bc":
         assert await call(parent, "shop_whose", tenant) == "unauthorized"
+
+
+async def test_a_cache_further_out_does_not_answer_for_a_mounted_server_that_would_refuse():
+    verdicts = [True, False]
+    middle = mounting(SecureFastMCP("child", tools=[whose]), SecureFastMCP(authorize=lambda *_: verdicts.pop(0)))
+    parent = mounting(middle, SecureFastMCP(middleware=[ResponseCachingMiddleware()]), tool_names={"whose": "renamed"})
+    assert [await call(parent, "renamed"), await call(parent, "renamed")] == ["x of a", "unauthorized"]
+
+
+async def test_a_client_cannot_present_another_tenants_ticket():
+    seen = []
+
+    class Spy(Middleware):
+        async def on_call_tool(self, context, call_next):
+            seen.append(context.message.arguments)
+            return await call_next(context)
+
+    server = SecureFastMCP(tools=[whose], middleware=[Spy(), ResponseCachingMiddleware()])
+    assert await call(server) == "x of a"
+    async with connect(server, bind={"tenant": "b"}) as client:
+        assert (await client.call_tool("whose", seen[0])).content[0].text == "x of b"
+    assert seen[0].keys() == seen[1].keys() > {"item"}
 
 
 async def test_a_plain_parent_is_refused_at_start():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from typing import Annotated
 
@@ -14,19 +15,25 @@ from mcp_secure_params import Secure
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.integrations.fastmcp import SecureFastMCP
 from tests.server.conftest import ENVIRONMENT
-from tests.support.processes import ROOT, free_port
+from tests.support.processes import ROOT, free_port, listening
 from tests.support.wire import CAPABLE, EXTENSION, connect
 
 VALUES = {"tenant": "MARKER-tenant-7f3a", "token": "MARKER-token-91c4"}
 DONE = f"worker: {VALUES['tenant'][::-1]} with ***"
+ACCEPT = {"action": "accept", "content": {"ok": True}}
 WITH_TASKS = {"elicitation": {}, "extensions": {EXTENSION: {}, "io.modelcontextprotocol/tasks": {}}}
+
+
+def task_server(stderr, **environment):
+    command = [sys.executable, "-m", "tests.integrations.fastmcp_task_server"]
+    environment = os.environ | ENVIRONMENT | {"FASTMCP_DOCKET_URL": "memory://"} | environment
+    return connect(command, cwd=ROOT, env=environment, stderr=stderr, capabilities=WITH_TASKS)
 
 
 @pytest.fixture(scope="module")
 def process(tmp_path_factory):
     log = tmp_path_factory.mktemp("tasks") / "stderr"
-    command = [sys.executable, "-m", "tests.integrations.fastmcp_task_server"]
-    with log.open("wb") as stderr, connect(command, cwd=ROOT, env=os.environ | ENVIRONMENT, stderr=stderr) as wire:
+    with log.open("wb") as stderr, task_server(stderr) as wire:
         yield wire, log
 
 
@@ -80,9 +87,24 @@ def test_a_task_that_asks_for_input_resumes_with_its_own_values(wire):
     task_id = start(wire, "ask")
     ((key, request),) = poll(wire, task_id)["inputRequests"].items()
     assert request["params"]["message"] == "Use ***?"
-    answers = {key: {"action": "accept", "content": {"ok": True}}}
-    wire.request("tasks/update", {"taskId": task_id, "inputResponses": answers, "secureArguments": {"tenant": "b"}})
+    wire.request(
+        "tasks/update", {"taskId": task_id, "inputResponses": {key: ACCEPT}, "secureArguments": {"tenant": "b"}}
+    )
     assert poll(wire, task_id)["result"]["content"][0]["text"] == DONE
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("key", "outcome"), [("k" * 32, DONE), ("x" * 32, "made for another call")])
+def test_a_worker_in_another_process_opens_the_values_only_with_the_same_key(key, outcome, tmp_path):
+    port, quiet = free_port(), subprocess.DEVNULL
+    queue = {"FASTMCP_DOCKET_URL": f"redis://127.0.0.1:{port}/0"}
+    with listening(["redis-server", "--bind", "127.0.0.1", "--port", port], port, cwd=tmp_path, stdout=quiet):
+        with task_server(quiet, MCP_SECURE_PARAMS_KEY="k" * 32, **queue) as first:
+            task_id = start(first, "ask")
+            (question,) = poll(first, task_id)["inputRequests"]
+        with task_server(quiet, MCP_SECURE_PARAMS_KEY=key, **queue) as second:
+            second.request("tasks/update", {"taskId": task_id, "inputResponses": {question: ACCEPT}})
+            assert outcome in poll(second, task_id)["result"]["content"][0]["text"]
 
 
 async def test_a_shared_queue_without_a_shared_key_is_refused_at_start(monkeypatch):

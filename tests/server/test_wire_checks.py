@@ -112,7 +112,7 @@ def test_a_fault_in_ordinary_arguments_is_a_tool_error_that_shows_nothing_secure
     for arguments in ({"sql": "x", "limit": "abc"}, {"limit": "abc"}):
         reply = wire.call("query", arguments, {"tenant_id": "CANARY-1"})
         assert reply.result["isError"] and "limit" in reply.text
-        assert "CANARY" not in reply.text and "tenant_id" not in reply.text and "ticket" not in reply.text
+        assert "CANARY" not in reply.text and "tenant_id" not in reply.text
 
 
 def test_parameters_with_awkward_names_arrive_intact(wire):

@@ -7,6 +7,7 @@ import msgspec
 from fastmcp import FastMCP
 from fastmcp.server.context import Context as FastMCPContext
 from fastmcp.server.dependencies import extract_version_spec
+from fastmcp.tools import Tool
 from fastmcp.utilities.versions import VersionSpec
 from mcp.server.mcpserver.exceptions import InvalidSignature
 
@@ -25,10 +26,7 @@ class Catalogue:
         self._server = server
 
     async def called(self, name: str, ctx: Context) -> Registered | None:
-        version = extract_version_spec(dict(ctx.meta or {}))
-        async with FastMCPContext(fastmcp=self._server):
-            found = await self._server.get_tool(name, VersionSpec(eq=version) if version else None)
-        if found is None:
+        if (found := await self._find(name, extract_version_spec(dict(ctx.meta or {})))) is None:
             return None
         if (tool := TicketedTool.behind(found.parameters)) is None:
             return _ordinary(name)
@@ -47,6 +45,16 @@ class Catalogue:
         tool = TicketedTool.behind(schema)
         registered = _compile(tool, entry["name"], msgspec.json.encode([schema, None])) if tool else None
         return ({**entry, "inputSchema": {**schema, "properties": public}}, registered) if registered else None
+
+    async def _find(self, name: str, version: str | None) -> Tool | None:
+        server, local = self._server, self._server.local_provider
+        # FastMCP's full look-up costs a tenth of a call, and with nothing to choose between it can only agree.
+        if version is None and len(server.providers) == 1 and not server.transforms and not local.transforms:
+            tool = await local.get_tool(name)
+            if tool is not None and tool.version is None and tool.auth is None:
+                return tool
+        async with FastMCPContext(fastmcp=server):
+            return await server.get_tool(name, VersionSpec(eq=version) if version else None)
 
 
 _ordinary = functools.lru_cache(MAX_COMPILED)(Registered.ordinary)

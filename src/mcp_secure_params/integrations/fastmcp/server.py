@@ -13,21 +13,19 @@ from fastmcp.decorators import get_fastmcp_meta
 from fastmcp.server.dependencies import get_server
 from fastmcp.server.extensions import ServerExtension
 from fastmcp.server.http import StarletteWithLifespan
-from fastmcp.server.middleware import CallNext as FastMCPCallNext
-from fastmcp.server.middleware import Middleware, MiddlewareContext
-from fastmcp.tools import Tool, ToolResult
+from fastmcp.tools import Tool
 from fastmcp.tools.function_tool import ToolMeta
 from fastmcp.utilities.tasks import TASKS_EXTENSION_ID
+from fastmcp.utilities.versions import VersionSpec
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
-from mcp_types import CallToolRequestParams
 
 from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.integrations.fastmcp.catalogue import Catalogue
-from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request, masked_exception
+from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request
 from mcp_secure_params.server.function import Function, SecureFunction
 from mcp_secure_params.server.http import ExchangeMiddleware
 from mcp_secure_params.server.keys import round_sealer
@@ -52,6 +50,7 @@ class SecureFastMCP(FastMCP[Any]):
         **options: Any,
     ) -> None:
         self._secure = SecureMiddleware(Catalogue(self), round_sealer(name, options), on_collision, authorize, limits)
+        self._authorize = authorize
         self._shares_key = KEY_VARIABLE in os.environ
         self._ticket_sealer = Sealer(os.environ.get(KEY_VARIABLE))
         self._task_seconds = limits.task_seconds
@@ -61,8 +60,6 @@ class SecureFastMCP(FastMCP[Any]):
         # FastMCP's own middleware never sees `secureArguments`, and this is the only way to the SDK's.
         chain = self.sdk_server.middleware
         chain[:] = [self._hide_values, *chain, self._admit]
-        if authorize is not None:
-            self.middleware.insert(0, _AuthorizeWhenMounted(self, authorize))
         for tool in tools or ():
             self.add_tool(tool)
 
@@ -91,6 +88,15 @@ class SecureFastMCP(FastMCP[Any]):
             self.add_tool(self._secured(name_or_fn, ToolMeta(**options)))
             return name_or_fn
 
+    async def get_tool(self, name: str, version: VersionSpec | None = None) -> Tool | None:
+        found = await super().get_tool(name, version)
+        # A mount bypasses this server's SDK middleware, and a cache further out may answer before its other kind.
+        # So `authorize` goes to the outermost server when that looks the tool up.
+        request = current_request.get()
+        if found and self._authorize and request and request.server is not self:
+            request.mounted[self, TicketedTool.behind(found.parameters)] = (self._authorize, name)
+        return found
+
     def add_extension(self, extension: ServerExtension) -> None:
         super().add_extension(extension)
         if extension.identifier == TASKS_EXTENSION_ID:
@@ -116,7 +122,7 @@ class SecureFastMCP(FastMCP[Any]):
         params = dict(ctx.params or {})
         values = params.pop(SECURE_ARGUMENTS, None)
         ctx = replace(ctx, params=params)
-        token = current_request.set(Request(self, ctx, values))
+        token = current_request.set(Request(self, values))
         try:
             return await call_next(ctx)
         finally:
@@ -130,10 +136,15 @@ class SecureFastMCP(FastMCP[Any]):
         async def with_ticket(ctx: Context) -> HandlerResult:
             if request.tool is None:
                 return await call_next(ctx)
-            request.ticket = request.tool.ticket(request.tool.function.call(), ctx)
-            params = dict(ctx.params or {})
-            params["arguments"] = {**(params.get("arguments") or {}), request.tool.ticket_name: request.ticket}
-            result = await call_next(replace(ctx, params=params))
+            call = request.tool.function.call()
+            for (_, tool), (authorize, name) in reversed(list(request.mounted.items())):
+                if tool is request.tool:
+                    await check_authorized(authorize, name, call, ctx)
+            request.ticket = request.tool.ticket(call, ctx)
+            params = ctx.params or {}
+            arguments = {**(params.get("arguments") or {}), request.tool.ticket_name: request.ticket}
+            ctx.params = {**params, "arguments": arguments}  # this context is the middleware's own copy
+            result = await call_next(ctx)
             if request.refusal:
                 raise request.refusal
             return result
@@ -166,26 +177,3 @@ class SecureFastMCP(FastMCP[Any]):
                 f"The tool {in_tasks[0]!r} has secure parameters and runs as a task on a shared queue, where another "
                 f"process could not decrypt them. Set {KEY_VARIABLE} to one secret for every server and worker."
             )
-
-
-class _AuthorizeWhenMounted(Middleware):
-    """A mount bypasses the SDK middleware of the mounted server, but not this kind."""
-
-    def __init__(self, server: SecureFastMCP, authorize: Authorize) -> None:
-        self._server = server
-        self._authorize = authorize
-
-    async def on_call_tool(
-        self,
-        context: MiddlewareContext[CallToolRequestParams],
-        call_next: FastMCPCallNext[CallToolRequestParams, ToolResult],
-    ) -> ToolResult:
-        request, called = current_request.get(), context.message
-        tool = request.tool if request and request.server is not self._server else None
-        if request and tool and tool.ticket_name in (called.arguments or ()):
-            call = tool.function.call()
-            try:
-                await check_authorized(self._authorize, called.name, call, request.ctx)
-            except Exception as exception:
-                raise masked_exception(exception, call.masker) from None
-        return await call_next(context)

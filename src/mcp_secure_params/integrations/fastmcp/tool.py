@@ -39,7 +39,7 @@ from mcp_secure_params.server.function import (
     disguise,
     is_async,
 )
-from mcp_secure_params.server.middleware import Context, masked_error
+from mcp_secure_params.server.middleware import Authorize, Context, masked_error
 
 if TYPE_CHECKING:
     from mcp_secure_params.integrations.fastmcp.tasks import Tasks
@@ -57,9 +57,10 @@ class Request:
     """What the layers of one `tools/call` tell each other, across FastMCP's own."""
 
     server: object
-    ctx: Context = field(repr=False)
     values: Any = field(repr=False)
     """Its `secureArguments`, as they arrived."""
+    mounted: dict[tuple[object, "TicketedTool | None"], tuple[Authorize, str]] = field(default_factory=dict)
+    """By mounted server and the tool that it offered, innermost first: its `authorize`, and its name for the tool."""
     tool: "TicketedTool | None" = None
     ticket: str | None = field(default=None, repr=False)
     refusal: Refusal | None = None
@@ -107,7 +108,7 @@ class TicketedTool:
                     result = self._inner(**keywords)
                     return self._masked(list(result) if inspect.isgenerator(result) else result, call)
                 except Exception as exception:
-                    failure = masked_exception(exception, call.masker)
+                    failure = _masked_exception(exception, call.masker)
             raise failure
 
         async def run_async(**keywords: Any) -> Any:
@@ -117,7 +118,7 @@ class TicketedTool:
                     result = [item async for item in result] if inspect.isasyncgen(result) else await result
                     return self._masked(result, call)
                 except Exception as exception:
-                    failure = masked_exception(exception, call.masker)
+                    failure = _masked_exception(exception, call.masker)
             raise failure
 
         signature = inspect.signature(self._inner)
@@ -152,13 +153,12 @@ class TicketedTool:
         result = self._built.convert_result(returned)
         if not result.is_error and not self.rules.secrets_in(call.values):
             return result
-        typed = CallToolResult(
-            content=result.content,
-            structured_content=result.structured_content,
-            is_error=result.is_error,
-            _meta=result.meta,
-        )
-        wire = typed.model_dump(by_alias=True, mode="json", exclude_none=True)
+        wire = {
+            "content": [block.model_dump(by_alias=True, mode="json", exclude_none=True) for block in result.content],
+            "structuredContent": result.structured_content,
+            "isError": result.is_error,
+            "_meta": result.meta,
+        }
         masked = self.rules.mask_result(wire, call.masker)
         return result if masked is wire else ToolResult.from_mcp_result(CallToolResult.model_validate(masked))
 
@@ -170,7 +170,7 @@ def _ticket_name(fn: Function, function: SecureFunction) -> str:
     return f"{TICKET_PREFIX}{digest}_{_namesakes[digest]}"
 
 
-def masked_exception(exception: Exception, masker: Masker) -> Exception:
+def _masked_exception(exception: Exception, masker: Masker) -> Exception:
     """What to raise in place of `exception`, which FastMCP would copy into spans, and into the task store."""
     if isinstance(exception, Refusal):
         if request := current_request.get():
