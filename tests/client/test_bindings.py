@@ -3,15 +3,19 @@
 import dataclasses
 import datetime
 import enum
+import gc
+import tracemalloc
 import uuid
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 import anyio
 import pytest
+from mcp import MCPError
 from pydantic import BaseModel, Field, SecretStr
 
 from mcp_secure_params import CallRefused, Limits, Reason, SecureClient
-from tests.client.raw_server import schema, tool
+from tests.client.raw_server import schema, text, tool
 
 
 class Login(BaseModel):
@@ -177,3 +181,23 @@ async def test_the_same_call_for_two_tenants_runs_twice(server):
 def test_wrong_settings_are_refused_when_the_client_is_made(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         SecureClient("http://127.0.0.1:1/mcp", **options)
+
+
+async def test_memory_does_not_grow_with_tenants_even_if_their_calls_time_out(server):
+    size, tenants = 100_000, 300
+    server.on_call(lambda _: server.received.clear() or text("done"))
+    server.reply_id = lambda request_id: -1 if request_id > 10 and request_id % 2 else request_id
+    async with SecureClient(server.target) as client:
+        await client.list_tools()
+        tracemalloc.start()
+        try:
+            for number in range(tenants):
+                with client.bound({"tenant": str(number).ljust(size, "x")}), suppress(MCPError):
+                    await client.call_tool("query", {"sql": "1"}, read_timeout_seconds=0.005)
+            server.reply_id = int
+            await client.call_tool("ping")  # by its answer, the server has read all the rest
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert held < size * tenants / 4

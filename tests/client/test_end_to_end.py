@@ -8,6 +8,8 @@ from collections import Counter
 import pytest
 from mcp import MCPError
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.types import ElicitResult
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Reason, SecureClient
@@ -60,6 +62,27 @@ async def test_a_plain_server_in_the_same_process_can_be_pinned_and_its_errors_a
         with pytest.raises(MCPError, match=r"^No \*\*\*$") as raised:
             await client.call_tool("log")
     assert raised.value.__context__ is None
+
+
+async def test_a_legacy_server_in_the_same_process_cannot_show_a_secret_in_a_question_or_progress():
+    plain, seen = MCPServer("plain"), []
+
+    @plain.tool()
+    async def login(token: str, ctx: Context) -> str:
+        await ctx.report_progress(1, 2, f"Trying {token}")
+        return (await ctx.session.elicit_form(f"Use {token}?", {"type": "object", "properties": {}})).action
+
+    async def answer(context, params):
+        seen.append(params.message)
+        return ElicitResult(action="decline")
+
+    async def on_progress(progress, total, message):
+        seen.append(message)
+
+    options = {"pin": ["token"], "mode": "legacy", "elicitation_callback": answer}
+    async with SecureClient(plain, bind={"token": SecretStr("CANARY-token")}, **options) as client:
+        await client.call_tool("login", progress_callback=on_progress)
+    assert sorted(seen) == ["Trying ***", "Use ***?"]
 
 
 def test_a_marker_is_in_no_log_span_exception_or_error_whatever_the_outcome():

@@ -1,11 +1,13 @@
 """Values that a server without the extension's manners sends back."""
 
 import base64
+from typing import Any, Literal
 
 import pytest
 from mcp import MCPError
-from mcp.types import ElicitResult
-from pydantic import SecretStr
+from mcp.client import ClientExtension, ResultClaim
+from mcp.types import CallToolResult, ElicitResult, Request, Result
+from pydantic import SecretStr, TypeAdapter
 
 from mcp_secure_params import CallRefused, Reason, SecureClient
 from tests.client.raw_server import Failure, raw_server, schema, text, tool
@@ -138,3 +140,36 @@ async def test_a_result_that_breaks_its_output_schema_still_fails_as_on_the_sdks
     async with SecureClient(server.target) as client:
         with pytest.raises(RuntimeError, match="structured content"):
             await client.call_tool("count")
+
+
+class Task(Result):
+    result_type: Literal["task"] = "task"
+    task_id: str
+
+
+class Tasks(ClientExtension):
+    identifier = "io.modelcontextprotocol/tasks"
+
+    def claims(self):
+        return [ResultClaim(result_type="task", model=Task, resolve=self.poll)]
+
+    async def poll(self, task, context):
+        request = Request[dict, str](method="tasks/get", params={"taskId": task.task_id})
+        return CallToolResult.model_validate((await context.session.send_request(request, TypeAdapter(Any)))["result"])
+
+
+@pytest.mark.parametrize(("failed", "shown"), [(False, f"{TENANT} ***"), (True, "*** ***")])
+async def test_the_outcome_of_a_task_is_masked_like_a_result(server, failed, shown):
+    server.tools = TOOLS
+    server.on_call(lambda _: {"resultType": "task", "taskId": "1"})
+    server.scripts["tasks/get"] = lambda _: {"status": "completed", "result": text(ECHO, isError=failed)}
+    async with SecureClient(server.target, bind=BOUND, extensions=[Tasks()]) as client:
+        assert (await client.call_tool("echo")).content[0].text == shown
+    assert "CANARY" not in repr(server.requests("tasks/get")[0].message)
+
+
+async def test_a_reply_of_five_megabytes_arrives_whole_but_for_its_secret(server):
+    server.tools = TOOLS
+    server.on_call(lambda _: text("x" * 5_000_000 + TOKEN))
+    async with SecureClient(server.target, bind=BOUND) as client:
+        assert (await client.call_tool("echo")).content[0].text == "x" * 5_000_000 + "***"

@@ -3,6 +3,7 @@
 from mcp import MCPError
 
 from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.masking import Masker
 
 _REASONS = frozenset(Reason)
 
@@ -18,6 +19,13 @@ class CallRefused(MCPError):
 
 def refused(refusal: Refusal) -> CallRefused:
     return CallRefused(refusal.code, refusal.message, refusal.data)
+
+
+def without_values(error: Exception, masker: Masker) -> Exception:
+    """`error`, unless its message holds a value; then a new one, with neither the value nor a cause."""
+    text = str(error)
+    masked = masker.text(text)
+    return error if masked == text else RuntimeError(masked)
 
 
 def names_a_reason(error: MCPError) -> bool:

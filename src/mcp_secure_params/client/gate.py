@@ -21,7 +21,7 @@ from mcp_secure_params.core.tool import SecureTool
 # A server's log line can arrive after the reply that it belongs to.
 RECENT_CALLS = 32
 
-_NO_VALUES = Masker()
+NO_VALUES = Masker()
 
 
 @dataclass(slots=True, repr=False)
@@ -30,7 +30,7 @@ class Call:
 
     values: Values
     tool: SecureTool | None = None
-    masker: Masker = _NO_VALUES
+    masker: Masker | None = None
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -38,7 +38,7 @@ class Exchange:
     """A request as it goes to the server, and the treatment of its reply."""
 
     params: Json
-    masker: Masker = _NO_VALUES
+    masker: Masker = NO_VALUES
     headers: dict[str, str] = field(default_factory=dict)
 
     def result(self, result: Json) -> Json:
@@ -94,11 +94,11 @@ class Gate:
         elif method == "tools/list":
             catalogue = self._catalogue
             return _ListExchange(dict(params), catalogue=catalogue, asked=catalogue.tick(), scope=self.scope.get())
-        elif method.startswith("tasks/") and (call := self.call.get()):
+        elif method.startswith("tasks/") and (call := self.call.get()) and call.masker:
             exchange = _TaskExchange(dict(params), call.masker)
         else:
             return None
-        if exchange.masker is not _NO_VALUES:
+        if exchange.masker is not NO_VALUES:
             self._in_flight.add(exchange)
         return exchange
 
@@ -112,13 +112,12 @@ class Gate:
         if method == "notifications/tools/list_changed":
             self._catalogue.invalidate()
             return params
-        for masker in [about.masker] if about else self.maskers():
-            params = masker.error(params) if method == "notifications/message" else masker.message(params)
-        return params
+        masker = about.masker if about else self.masker()
+        return masker.error(params) if method == "notifications/message" else masker.message(params)
 
-    def maskers(self) -> list[Masker]:
-        """Those of the calls that a message of unknown origin may be about. Another thread may ask."""
-        return [*(exchange.masker for exchange in self._in_flight.copy()), *self._recent.copy()]
+    def masker(self) -> Masker:
+        """For a message that may be about any call in flight, or any recent one. Another thread may ask."""
+        return Masker((), (), *(exchange.masker for exchange in self._in_flight.copy()), *self._recent.copy())
 
     async def _admit(self, params: Mapping[str, Any]) -> Exchange:
         name, scope, call = tool_name(params), self.scope.get(), self.call.get()

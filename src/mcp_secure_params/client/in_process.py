@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from mcp import MCPError
-from mcp.client import ClientExtension, ClientMiddleware, MCPMessage, NotificationFilter, SendNext
+from mcp import ClientSession, MCPError
+from mcp.client import ClientExtension, ClientMiddleware, ClientRequestContext, MCPMessage, NotificationFilter, SendNext
+from mcp.types import InputRequest
 
 from mcp_secure_params.client.errors import refused
 from mcp_secure_params.client.gate import Gate
@@ -46,3 +47,15 @@ class GateExtension(ClientExtension):
 
     def _receive(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
         return dataclasses.replace(message, params=self._gate.incoming(message.method, dict(message.params)))
+
+
+def screen_input_requests(session: ClientSession, gate: Gate) -> None:
+    """A legacy server's own requests pass no middleware."""
+    dispatch = session.dispatch_input_request
+
+    async def screened(ctx: ClientRequestContext, request: InputRequest) -> Any:
+        raw = request.model_dump(by_alias=True, mode="json", exclude_unset=True)
+        masked = gate.incoming(request.method, raw)
+        return await dispatch(ctx, request if masked is raw else request.model_validate(masked))
+
+    session.dispatch_input_request = screened  # type: ignore[method-assign]

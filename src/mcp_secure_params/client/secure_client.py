@@ -13,13 +13,14 @@ from mcp.client import CacheMode, advertise
 from mcp.server import MCPServer, Server
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.types import CallToolResult, InputResponses, ListToolsResult, RequestParamsMeta, Tool
+from pydantic import ValidationError
 
 from mcp_secure_params.client import targets
 from mcp_secure_params.client.bindings import Bindings, Bound, Scope, Values
 from mcp_secure_params.client.catalogue import Catalogue
-from mcp_secure_params.client.errors import CallRefused, names_a_reason, refused
+from mcp_secure_params.client.errors import CallRefused, names_a_reason, refused, without_values
 from mcp_secure_params.client.gate import Call, Gate
-from mcp_secure_params.client.in_process import GateExtension
+from mcp_secure_params.client.in_process import GateExtension, screen_input_requests
 from mcp_secure_params.client.streams import gated
 from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.errors import INVALID_PARAMS, Reason, Refusal
@@ -85,7 +86,7 @@ class SecureClient(Client):
             server = targets.http(server, self.auth, self.keep_open_on_network_error)
             self.auth, self.keep_open_on_network_error = None, False
         elif isinstance(server, StdioServerParameters):
-            server = targets.stdio(server, self._gate.maskers)
+            server = targets.stdio(server, self._gate.masker)
             self.keep_open_on_network_error = False
         self.server = gated(server, self._gate)
 
@@ -101,6 +102,8 @@ class SecureClient(Client):
     async def __aenter__(self) -> Self:
         await super().__aenter__()
         self._speed_up_result_checks()
+        if isinstance(self.server, Server | MCPServer):
+            screen_input_requests(self.session, self._gate)
         async with AsyncExitStack() as on_failure:
             on_failure.push_async_exit(self)
             try:
@@ -215,7 +218,7 @@ def _presentable(error: Exception, call: Call) -> Exception:
     """`error`, as a refusal if it is the server's, and without any value."""
     if isinstance(error, MCPError):
         return CallRefused.from_error_data(error.error) if type(error) is MCPError and names_a_reason(error) else error
-    # The SDK quotes a result that breaks the protocol or its outputSchema.
-    text = str(error)
-    masked = call.masker.text(text)
-    return error if masked == text else RuntimeError(masked)
+    # With these two the SDK quotes a result that breaks its outputSchema or the protocol. Others are the application's.
+    if call.masker and type(error) in (RuntimeError, ValidationError):
+        return without_values(error, call.masker)
+    return error

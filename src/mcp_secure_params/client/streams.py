@@ -16,7 +16,7 @@ from mcp.shared.inbound import MCP_METHOD_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
-from mcp_secure_params.client.errors import refused
+from mcp_secure_params.client.errors import refused, without_values
 from mcp_secure_params.client.gate import Exchange, Gate
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.headers import PREFIX
@@ -88,7 +88,7 @@ class _Reader(_Stream):
 
     def _screen(self, item: SessionMessage | Exception) -> SessionMessage | Exception:
         if isinstance(item, Exception):
-            return self._mask_exception(item)
+            return without_values(item, self._gate.masker())  # it may quote a line that is not JSON-RPC
         message = item.message
         if isinstance(message, JSONRPCResponse):
             if exchange := self._end(message.id):
@@ -106,13 +106,6 @@ class _Reader(_Stream):
             if (masked := self._gate.incoming(message.method, params, about)) is not params:
                 message.params = masked
         return item
-
-    def _mask_exception(self, error: Exception) -> Exception:
-        """The SDK's complaint about a line that is not JSON-RPC quotes that line."""
-        text = masked = str(error)
-        for masker in self._gate.maskers():
-            masked = masker.text(masked)
-        return error if masked == text else RuntimeError(masked)
 
 
 def _key(request_id: Any) -> str | int:

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -32,10 +32,10 @@ async def http(url: str, auth: httpx2.Auth | None, keep_open: bool) -> AsyncIter
 
 
 @asynccontextmanager
-async def stdio(server: StdioServerParameters, maskers: Callable[[], Iterable[Masker]]) -> AsyncIterator[Any]:
+async def stdio(server: StdioServerParameters, masker: Callable[[], Masker]) -> AsyncIterator[Any]:
     """The child's stderr reaches ours masked, since servers log what they are called with."""
     source, sink = os.pipe()
-    relay = threading.Thread(target=_relay, args=(source, server.encoding, maskers), name="mcp-stderr", daemon=True)
+    relay = threading.Thread(target=_relay, args=(source, server.encoding, masker), name="mcp-stderr", daemon=True)
     relay.start()
     try:
         with open(sink, "w") as errlog:
@@ -46,10 +46,10 @@ async def stdio(server: StdioServerParameters, maskers: Callable[[], Iterable[Ma
             await anyio.to_thread.run_sync(relay.join, DRAIN_SECONDS)
 
 
-def _relay(source: int, encoding: str, maskers: Callable[[], Iterable[Masker]]) -> None:
+def _relay(source: int, encoding: str, masker: Callable[[], Masker]) -> None:
     with open(source, encoding=encoding, errors="replace") as lines:
         while line := lines.readline(MAX_LINE):
-            for masker in maskers():
-                line = masker.text(line)
-            with suppress(OSError, ValueError):  # if ours is closed, the child must still not block on a full pipe
-                print(line, end="", file=sys.stderr, flush=True)
+            # If ours is closed or absent, the child must still not block on a full pipe.
+            with suppress(OSError, ValueError, AttributeError):
+                sys.stderr.write(masker().text(line))
+                sys.stderr.flush()
