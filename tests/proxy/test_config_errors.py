@@ -94,6 +94,8 @@ FAULTS = [
     ('{"servers": {"a": {"command": "C:\\app"}}}', "double each backslash"),
     (f'{{"servers": {{"a": {{"args": ["{SECRET}" "b"]}}}}}}', "missing comma"),
     (f'{{"servers": {{"a": {{"command": "{SECRET}', "not valid JSON"),
+    ('{"servers": {"a": {"args": [80 "b"]}}}', "missing comma"),
+    ('{"servers": {"a": {"args": [80\n443]}}}', "missing comma"),
     ("# nothing", "the file is empty"),
     ("listen: 80", "needs one of: mcpServers, servers"),
     (f"```yaml\n{SERVER}```", "remove the ``` lines"),

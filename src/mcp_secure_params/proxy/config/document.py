@@ -166,6 +166,8 @@ class _Reader:
                 text = json.loads(self._lines[node.line - 1][node.column - 1 : event.end_mark.column], strict=False)
             except ValueError:
                 raise node.error("not a valid JSON string: close it on its line, and double each backslash") from None
+        if self._json and plain and ('"' in text or (event.end_mark and event.end_mark.line + 1 > node.line)):
+            raise node.error("not valid JSON: look for a missing comma or quote")  # YAML would join the two
         if plain and _PASTED.search(text):
             raise node.error("here is a curly quote or an invisible character; retype it, or put the text in quotes")
         return replace(node, value=text, plain=plain, size=NODE_SIZE + len(text))
