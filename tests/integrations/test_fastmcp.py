@@ -54,7 +54,7 @@ async def test_each_way_of_registering_a_tool_is_honoured():
 
     server = SecureFastMCP(tools=[decorated])
     assert server.tool(whose) is whose
-    server.tool("positional")(whose)
+    server.tool("positional", app=False)(whose)
     server.tool(name="keyword", tags={"shop"}, annotations={"readOnlyHint": True}, meta={"owner": "shop"})(whose)
     async with connect(server, bind={"tenant": "a"}) as client:
         tools = {each.name: each for each in await client.all_tools()}

@@ -85,6 +85,8 @@ class SecureFastMCP(FastMCP[Any]):
                 return super().tool(name_or_fn, **options)
             if options.get("task") is None:
                 options["task"] = self._support_tasks_by_default
+            if options.get("app") is False:
+                del options["app"]
             self.add_tool(self._secured(name_or_fn, ToolMeta(**options)))
             return name_or_fn
 
