@@ -174,6 +174,13 @@ async def test_a_legacy_request_has_no_mirrored_headers():
     assert mirrored(server.requests("tools/call")[0]) == {}
 
 
+async def test_a_number_too_large_for_its_header_is_a_tool_error_if_it_is_the_models(http):
+    http.tools = [tool("query", schema(shard={"type": "integer", "x-mcp-header": "Shard"}))]
+    async with SecureClient(http.target) as client:
+        assert (await client.call_tool("query", {"shard": 2**53})).is_error
+    assert http.calls == []
+
+
 async def test_a_secret_is_never_mirrored(http):
     http.tools = [tool("query", schema(), schema(region=REGION))]
     async with SecureClient(http.target, bind={"region": SecretStr("eu")}) as client:

@@ -5,7 +5,7 @@ from mcp import Client
 
 from mcp_secure_params import CallRefused, SecureClient
 from mcp_secure_params.integrations.bridge import Bridge, Media, error_text, parts
-from tests.client.raw_server import raw_server, schema, text, tool
+from tests.client.raw_server import Failure, raw_server, schema, text, tool
 from tests.support.wire import MODERN
 
 VALUES = {"tenant_id": "acme", "api_key": "CANARY-key"}
@@ -30,6 +30,17 @@ async def test_a_name_that_bind_gives_and_the_model_also_sees_raises_with_a_poin
         with pytest.raises(CallRefused, match=r"pin=\['repo'\]"):
             await Bridge(client, lambda repo: {"repo": repo}).call("mine", "log", {"repo": "theirs"})
     assert server.calls == []
+
+
+async def test_an_older_servers_complaint_about_a_pinned_tools_arguments_goes_to_the_model_masked(server):
+    def complains(request):
+        raise Failure(-32602, f"n must be a number: {request.params['arguments']['repo']}")
+
+    server.tools = [tool("log", schema("repo", "n"))]
+    server.on_call(complains)
+    async with SecureClient(server.target, bind={"repo": "CANARY-repo"}, pin=["repo"]) as client:
+        result = await Bridge(client, None).call(None, "log", {"n": "x"})
+    assert result.is_error and error_text(result) == "n must be a number: ***"
 
 
 async def test_each_kind_of_content_has_a_form_for_the_model(server):
