@@ -48,6 +48,8 @@ class Server:
         method, params = request["method"], request.get("params", {})
         if self.has("legacy only" if modern else "modern only"):
             raise Refused(-32601, "Method not found")
+        if self.has("wants a key") and method == "tools/list":
+            raise Refused(-32603, f"{headers['authorization'].split()[1]} may not list")
         if method in ("initialize", "server/discover"):
             self.session = params.get("capabilities", self.session)
             silent = self.has("no extension", "silent discover" if modern else "silent initialize")
@@ -100,6 +102,8 @@ class Server:
         if self.identifier not in declared and not self.has("ignores capability"):
             wanted = {} if self.has("bare -32021") else {self.identifier: {}}
             raise Refused(-32021, "Missing capability", requiredCapabilities={"extensions": wanted})
+        if self.has("wants sampling"):
+            raise Refused(-32021, "Missing capability", requiredCapabilities={"sampling": {}})
         arguments, values = params["arguments"], self.values(params, headers or {})
         try:
             self.validate(values)
@@ -192,6 +196,8 @@ def over_http(server):
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
             if self.path != "/mcp":
                 return self.send_error(404)
+            if server.has("wants a key") and "authorization" not in self.headers:
+                return self.send_error(401)
             response, status = server.answer(request, self.headers) if "id" in request else (None, 202)
             body = json.dumps(response).encode() if response else b""
             self.send_response(status)

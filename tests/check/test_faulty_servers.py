@@ -120,6 +120,11 @@ async def test_a_server_that_runs_nothing_gets_no_credit_for_refusing(fault):
     assert {checks.NOT_FROM_ARGUMENTS.name, checks.EXCLUSIVE.name} <= having(report, Status.SKIPPED)
 
 
+async def test_a_tool_that_needs_another_capability_is_not_blamed_for_it():
+    report = await judged(Server("wants sampling"), "query")
+    assert faults(report) == {} and "--tool" in report.worst(checks.ACCEPTS).note
+
+
 async def test_an_error_that_does_not_name_the_missing_value_only_warns():
     report = await judged(Server("vague"), "query")
     assert (having(report, Status.WARNING), having(report, Status.FAILURE)) == ({checks.MISSING.name}, set())

@@ -14,7 +14,7 @@ HAS_A = {"properties": {"a": {}}}
     "schema",
     [
         {"required": ["a"]},
-        {"oneOf": [True, HAS_A]},
+        {"oneOf": [False, HAS_A]},
         {"if": {}, "then": HAS_A},
         {"dependentSchemas": {"a": {}}},
         {"$ref": "#/$defs/x~1y", "$defs": {"x/y": HAS_A}},

@@ -15,10 +15,11 @@ async def main(url):
     async with ToolboxClient(url, protocol=protocol, telemetry_enabled=False) as client:
         for call in context["toolCalls"]:
             try:
-                tool = await client.load_tool(call["name"])
-                wanted = {parameter.name for parameter in tool._secure_params}
+                # It refuses a value that the tool does not take, so the tool is first loaded bare.
+                wanted = {parameter.name for parameter in (await client.load_tool(call["name"]))._secure_params}
                 values = {name: value for name, value in context["secureArguments"].items() if name in wanted}
-                await (tool.bind_secure_params(values) if values else tool)(**call["arguments"])
+                tool = await client.load_tool(call["name"], secure_params=values)
+                await tool(**call["arguments"])
             except Exception as error:
                 print(call["name"], repr(error), file=sys.stderr)
 

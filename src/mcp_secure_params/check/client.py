@@ -14,7 +14,7 @@ from mcp_secure_params.check.wire import CheckError, Exchange, declaration_fault
 from mcp_secure_params.transport.child import CHUNK_BYTES, GRACE_SECONDS, Child
 from mcp_secure_params.transport.framing import Lines
 from mcp_secure_params.transport.http_server import listening
-from mcp_secure_params.transport.messages import encode
+from mcp_secure_params.transport.messages import Message, encode
 from mcp_secure_params.transport.targets import Command
 
 HOST = "127.0.0.1"
@@ -29,6 +29,11 @@ class _Run:
     stage: Stage
     status: int | None = None
     last_log: str = ""
+
+    @property
+    def has_extension(self) -> bool:
+        declared = [part(_capabilities(exchange), "extensions") for exchange in self.stage.exchanges]
+        return not declared or any(wire.EXTENSION in it or wire.TOOLBOX in it for it in declared)
 
     @property
     def ending(self) -> str:
@@ -94,15 +99,18 @@ async def _last_line(stream: asyncio.StreamReader) -> str:
             return last.decode(errors="replace").strip()
 
 
+def _capabilities(exchange: Exchange) -> Message:
+    return part(exchange.params, "capabilities") or part(exchange.params, "_meta", wire.CAPABILITIES_KEY)
+
+
 def _judge(report: Report, verdicts: Verdicts, run: _Run) -> None:
     for exchange in run.stage.exchanges:
         method, meta = exchange.request["method"], part(exchange.params, "_meta")
         report.name_peer(part(exchange.params, "clientInfo") or part(meta, wire.CLIENT_KEY))
+        fault = declaration_fault(_capabilities(exchange))
         if method == "initialize":
-            fault = declaration_fault(exchange.params.get("capabilities"))
             verdicts.judge(checks.INITIALIZE, fault and f"The client {fault}.", exchange)
         else:
-            fault = declaration_fault(meta.get(wire.CAPABILITIES_KEY))
             verdicts.judge(checks.DECLARED, fault and f"In {method!r}, the client {fault}.", exchange)
     judges = {scenarios.CALLS.name: _judge_calls, scenarios.OVERLAP.name: _judge_overlap}
     judges.get(run.stage.scenario.name, _judge_retry)(verdicts, run)
@@ -111,6 +119,9 @@ def _judge(report: Report, verdicts: Verdicts, run: _Run) -> None:
 def _demand(verdicts: Verdicts, run: _Run, step: Step, *affected: Check) -> list[Exchange]:
     """The calls of a tool that the client had to call."""
     calls = run.stage.calls(step)
+    if not calls and not run.has_extension:
+        verdicts.skip(checks.CLIENT_CHECKS, "The client does not have the extension in this era.")
+        return calls
     for check in () if calls else affected:
         fault = f"In {run.stage.scenario.name}, the client {run.ending} without calling the valid tool {step.name!r}."
         verdicts.judge(check, fault, {"log": run.last_log} if run.last_log else None)
@@ -162,7 +173,7 @@ def _judge_retry(verdicts: Verdicts, run: _Run) -> None:
     calls = _demand(verdicts, run, scenarios.CONFIRM, checks.RETRANSMITS)
     if len(calls) == 1:
         # A client need not support elicitation, and then has no retry to get wrong.
-        if "elicitation" in part(calls[0].params, "_meta", wire.CAPABILITIES_KEY):
+        if "elicitation" in _capabilities(calls[0]):
             verdicts.judge(checks.RETRANSMITS, f"The client {run.ending} without retrying the call.", calls[0])
         verdicts.skip([checks.RETRANSMITS], "The client does not declare elicitation, and did not retry.")
     for retry in calls[1:]:

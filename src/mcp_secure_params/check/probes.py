@@ -20,6 +20,10 @@ async def try_valid_call(caller: Caller) -> Call | None:
     """The user's own call, or None if the server refused it."""
     call = await caller.call(caller.probe.arguments, caller.probe.values)
     exchange, verdicts = call.exchange, caller.verdicts
+    wanted = part(exchange.error, "data", "requiredCapabilities")
+    if wanted and not {wire.EXTENSION, wire.TOOLBOX}.intersection(part(wanted, "extensions")):
+        verdicts.skip([checks.ACCEPTS], "The tool needs a capability that the checker lacks: name another with --tool.")
+        return None
     if "result" not in part(exchange.response):
         verdicts.judge(checks.ACCEPTS, f"The call as given got {exchange.outcome}.", exchange)
         return None

@@ -38,7 +38,7 @@ _MARKS = {
 }
 _LABELS = {"request": "Request", "headers": "Headers", "httpStatus": "HTTP", "response": "Reply", "log": "Log"}
 
-Json = Annotated[bool, Parameter(name="--json")]
+Json = Annotated[bool, Parameter(name="--json", show_default=False)]
 Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
 
 app = App(name="check", help="Judge a server or a client against SEP-3221. Exits 1 if a check fails.")
@@ -51,15 +51,15 @@ def server(
     arguments: str | None = None,
     secure: str | None = None,
     other_secure: str | None = None,
-    header: tuple[str, ...] = (),
+    header: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     timeout: Seconds = 10,
     as_json: Json = False,
     junit: Path | None = None,
 ) -> int:
     """Judge a server, in each era that it speaks.
 
-    Without --tool it only lists tools. With it, it sends that call some dozens of times, mostly with one thing wrong,
-    and a faulty server will run those too: choose a call that is harmless to repeat.
+    Without --tool, no tool is called. With --tool, the call is sent some dozens of times, mostly with one thing wrong.
+    A faulty server will run those too, so choose a call that is harmless to repeat.
 
     Args:
         target: The server's URL, or -- COMMAND [ARG...] at the end.
