@@ -32,6 +32,7 @@ FAULTS = [
     ("bare -32021", "query", [checks.UNNEGOTIATED_CALL]),
     ("refuses all", "query", [checks.ACCEPTS]),
     ("has a default", "query", [checks.MISSING]),
+    ("vague", "query", [checks.MISSING]),
     ("refuses to the model", "query", [checks.MISSING, checks.VALIDATES]),
     ("no validation", "query", [checks.VALIDATES]),
     ("coerces", "query", [checks.VALIDATES]),
@@ -123,11 +124,6 @@ async def test_a_server_that_runs_nothing_gets_no_credit_for_refusing(fault):
 async def test_a_tool_that_needs_another_capability_is_not_blamed_for_it():
     report = await judged(Server("wants sampling"), "query")
     assert faults(report) == {} and "--tool" in report.worst(checks.ACCEPTS).note
-
-
-async def test_an_error_that_does_not_name_the_missing_value_only_warns():
-    report = await judged(Server("vague"), "query")
-    assert (having(report, Status.WARNING), having(report, Status.FAILURE)) == ({checks.MISSING.name}, set())
 
 
 async def test_an_error_without_a_message_is_malformed():

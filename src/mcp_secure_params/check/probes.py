@@ -82,9 +82,8 @@ async def _missing_values(caller: Caller) -> None:
     for name in _required(caller):
         call = await caller.call(arguments, without(values, name))
         refused = caller.expect_error(checks.MISSING, f"without {name!r}", call, INVALID_PARAMS)
-        # This only warns, since the proposal's text demands no more than the code.
         if refused and not any(name in text for text in texts(call.exchange.error)):
-            caller.verdicts.warn(checks.MISSING, f"The error does not say that {name!r} is missing.", call.exchange)
+            caller.verdicts.judge(checks.MISSING, f"The error does not say that {name!r} is missing.", call.exchange)
     if caller.tool.needs_values:
         caller.expect_error(
             checks.MISSING, "without secureArguments", await caller.call(arguments, None), INVALID_PARAMS
