@@ -17,7 +17,7 @@ _COMMANDS = {
 app = App(
     name=PROGRAM,
     help="Secure Parameters (SEP-3221) for MCP: the application sets tenant ids and targets, and the model cannot.",
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_int_as_exit_code_else_zero",
 )
 for order, (name, (path, summary)) in enumerate(_COMMANDS.items()):

@@ -75,11 +75,16 @@ def check_arguments(tool: SecureTool, arguments: Json) -> None:
             raise Refusal(Reason.UNKNOWN_ARGUMENT, f"The tool {quote(tool.name)} has no argument {quote(key)}")
 
 
+def collisions(tool: SecureTool, arguments: Json) -> dict[str, str]:
+    """The keys of `arguments` that spell a secure parameter, each with that parameter's name."""
+    # Presence counts, even with null or the right value (SEP-3221, section 5).
+    return {key: name for key in arguments if (name := tool.guarded.get(fold(key))) is not None}
+
+
 def _without_collisions(tool: SecureTool, arguments: Json, on_collision: OnCollision) -> tuple[Json, tuple[str, ...]]:
     if not tool.guarded or tool.public_names.issuperset(arguments):
         return arguments, ()
-    # Presence counts, even with null or the right value (SEP-3221, section 5).
-    colliding = {key: name for key in arguments if (name := tool.guarded.get(fold(key))) is not None}
+    colliding = collisions(tool, arguments)
     if colliding and on_collision != "discard":
         message = f"The argument {quote(next(iter(colliding)))} is set by the application, and cannot be in arguments"
         raise Refusal(Reason.COLLISION, message)

@@ -9,12 +9,14 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
 
 
 class Reason(StrEnum):
     """Why a call was refused. These strings are stable: they appear in `error.data.reason` and the audit trail."""
 
     MALFORMED = "malformed"
+    UNSUPPORTED_VERSION = "unsupported_version"
     UNKNOWN_TOOL = "unknown_tool"
     MISSING_CAPABILITY = "missing_capability"
     COLLISION = "collision"
@@ -32,6 +34,7 @@ class Reason(StrEnum):
 
 
 _CODES = {
+    Reason.UNSUPPORTED_VERSION: UNSUPPORTED_VERSION,
     Reason.MISSING_CAPABILITY: MISSING_CAPABILITY,
     Reason.HEADER_MISMATCH: HEADER_MISMATCH,
     Reason.UNMASKABLE_RESULT: INTERNAL_ERROR,

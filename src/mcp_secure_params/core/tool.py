@@ -10,7 +10,7 @@ from mcp_secure_params.core.headers import Mirror, find_mirrors
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import fold, quote
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, SECURE_SCHEMA, Json
-from mcp_secure_params.core.schema import Secrets, Validator, admits_extras, declared_names, merge, split
+from mcp_secure_params.core.schema import Fault, Secrets, Validator, admits_extras, declared_names, merge, split
 
 
 class Parameters:
@@ -32,6 +32,15 @@ class Parameters:
             names = ", ".join(map(quote, fault.missing))
             raise Refusal(Reason.MISSING_VALUE, f"Missing secure parameter: {names}", {"missing": list(fault.missing)})
         raise Refusal(Reason.INVALID_VALUE, f"Invalid secure arguments: {fault}")
+
+    def fault_in_part(self, values: Json) -> Fault | None:
+        """What is wrong with `values`, which need not be all that are required."""
+        if values.keys() >= self.names:
+            return self._validator.fault(values)
+        try:
+            return Validator(split(self.schema, frozenset(values))[1]).fault(values) if values else None
+        except SchemaError:
+            return None  # they cannot be judged apart from the others
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Prometheus metrics of tool calls. No label holds a caller, a value, or a name that a client made up."""
 
 import os
-from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
@@ -72,7 +71,6 @@ class Metrics:
         """The body of /metrics, and its content type."""
         registry = self._registry
         if directory := os.environ.get(_DIRECTORY_VARIABLE):
-            _forget_dead_workers(Path(directory))
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry, directory)  # type: ignore[no-untyped-call]
         return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
@@ -85,12 +83,3 @@ class Metrics:
                 return OTHER_TOOLS
             self._tools.add((call.server, call.tool))
         return call.tool
-
-
-def _forget_dead_workers(directory: Path) -> None:
-    # The calls that a killed worker had in flight would otherwise be counted for ever.
-    for file in directory.glob("gauge_livesum_*.db") if os.name == "posix" else ():
-        try:
-            os.kill(int(file.stem.rpartition("_")[2]), 0)
-        except (ProcessLookupError, PermissionError):
-            file.unlink(missing_ok=True)

@@ -21,6 +21,16 @@ class Reply:
 class Connection(Protocol):
     """Its methods raise TransportError. The caller chooses the ids, and `headers` matter only over HTTP."""
 
+    is_one_stream: bool
+    """Whether all messages share one stream, so that the transport cannot tell which request each concerns."""
+
+    @property
+    def has_session(self) -> bool:
+        """Whether the server remembers `initialize`."""
+
+    def use_version(self, version: str) -> None:
+        """Name the version that `initialize` settled on in later messages, if the transport has a place for it."""
+
     async def request(
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
@@ -32,6 +42,12 @@ class Connection(Protocol):
 
     async def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
         """Send a notification or a response."""
+
+    async def listen(self) -> None:
+        """Hand the connection's receiver what a legacy server sends outside any request, until that stream ends."""
+
+    def fail(self, id: str | int, cause: str) -> object:
+        """Stop waiting for a response that a server has said will not come, if no stream's end will say so."""
 
     async def close(self) -> None:
         """Fail the requests in flight, and end the session or the process."""

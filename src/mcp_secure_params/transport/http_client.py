@@ -1,7 +1,11 @@
 """A connection to a Streamable HTTP server, with JSON or event-stream replies."""
 
 import asyncio
+import atexit
 import functools
+import sys
+import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -42,8 +46,18 @@ def shared_client(*, loopback: bool) -> Client:
     return (builder.no_proxy() if loopback else builder).build()
 
 
+@atexit.register
+def _wait_for_native_threads() -> None:
+    # The pool's thread may still be inside the call that woke our loop, and Python aborts if it exits under it.
+    deadline = time.monotonic() + GOODBYE_SECONDS
+    while sys._current_frames().keys() - {it.ident for it in threading.enumerate()} and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 class HttpConnection:
     """A `Connection`. It keeps the session that a legacy server names in its answer to `initialize`."""
+
+    is_one_stream = False
 
     def __init__(self, target: Url, receiver: Receiver, max_bytes: int, max_nesting: int) -> None:
         self._target, self._url, self._receiver = target, target.url, receiver
@@ -52,12 +66,22 @@ class HttpConnection:
         self.headers = _HEADERS | {name.lower(): value for name, value in target.headers.items()}
         """What goes with every message."""
 
+    @property
+    def has_session(self) -> bool:
+        return SESSION_HEADER in self.headers
+
+    def use_version(self, version: str) -> None:
+        self.headers["mcp-protocol-version"] = version
+
+    def fail(self, id: str | int, cause: str) -> None:
+        pass
+
     async def request(
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
         reply = await self._exchange("POST", message, headers, receiver or self._receiver)
         # A legacy server may close a stream that has event ids, and expects the client to come back for the rest.
-        while isinstance(reply, Events) and reply.last_id and SESSION_HEADER in self.headers:
+        while isinstance(reply, Events) and reply.last_id and self.has_session:
             await asyncio.sleep(min(reply.retry_seconds or RESUME_SECONDS, MAX_RESUME_SECONDS))
             resume = {"last-event-id": reply.last_id}
             reply = await self._exchange("GET", message, resume, receiver or self._receiver)
@@ -69,11 +93,10 @@ class HttpConnection:
         await self._exchange("POST", message, headers, self._receiver)
 
     async def listen(self) -> None:
-        """Read a legacy session's own stream until it ends."""
         await self._exchange("GET", {}, None, self._receiver)
 
     async def close(self) -> None:
-        if SESSION_HEADER in self.headers:
+        if self.has_session:
             with suppress(TransportError, TimeoutError):
                 async with asyncio.timeout(GOODBYE_SECONDS):
                     await self._exchange("DELETE", {}, None, self._receiver)
@@ -96,9 +119,9 @@ class HttpConnection:
                     self._follow(response)
             cause = "redirects in a loop"
         except (ConnectError, ConnectTimeoutError) as error:
-            failure, cause = ConnectionLost, f"cannot be reached: {_root_cause(error)}"
+            failure, cause = ConnectionLost, f"cannot be reached: {root_cause(error)}"
         except PyreqwestError as error:
-            cause = f"broke off the exchange: {_root_cause(error)}"
+            cause = f"broke off the exchange: {root_cause(error)}"
         except TooLarge:
             cause = f"sent a reply past the limit of {self._max_bytes} bytes"
         except MessageError as error:
@@ -123,7 +146,7 @@ class HttpConnection:
             return await self._read_events(response, id, receiver)
         if id is None and status < 300:
             return None
-        if status == 404 and SESSION_HEADER in self.headers:
+        if status == 404 and self.has_session:
             raise ConnectionLost(f"{self._target} has ended the session (HTTP 404)", status)
         if id is not None and kind.startswith("application/json"):
             try:
@@ -166,7 +189,7 @@ async def _finish(response: Response) -> None:
             await response.body_reader.read_chunk()
 
 
-def _root_cause(error: PyreqwestError) -> str:
+def root_cause(error: Exception) -> str:
     # The outer messages quote the URL, which may hold a key.
     causes = getattr(error, "details", {}).get("causes") or []
     return str(causes[-1]["message"]) if len(causes) > 1 else type(error).__name__

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from granian.constants import HTTPModes
 from granian.http import HTTP1Settings
@@ -40,12 +40,12 @@ class Exchange:
         "_protocol",
         "_reading",
         "_stream",
-        "_task",
         "_watcher",
         "abandoned",
         "cancel_when_abandoned",
         "headers",
         "path",
+        "task",
         "verb",
     )
 
@@ -53,7 +53,7 @@ class Exchange:
         self._protocol = protocol
         self._stream: Any = None
         self._reading = False
-        self._task = asyncio.current_task()
+        self.task = cast(asyncio.Task[None], asyncio.current_task())
         self._watcher: asyncio.Task[None] | None = None
         self.verb: str = scope.method
         self.path: str = scope.path
@@ -115,8 +115,8 @@ class Exchange:
         """Treat the client as gone."""
         if not self.abandoned:
             self.abandoned = True
-            if self.cancel_when_abandoned and self._task:
-                self._task.cancel()
+            if self.cancel_when_abandoned:
+                self.task.cancel()
 
     def _start_watching(self) -> None:
         self._watcher = asyncio.create_task(self._watch())
@@ -146,11 +146,11 @@ def _one_reading(items: list[tuple[str, str]]) -> Mapping[str, str]:
     return headers
 
 
-def check_address(host: str, port: int) -> str:
+def check_address(host: str, port: int, *, shared: bool = False) -> str:
     """The IP address for `host`, if the port is free there. The listener itself would share a port that is taken."""
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        socket.create_server(address[:2], family=family).close()
+        socket.create_server(address[:2], family=family, reuse_port=shared).close()
     except OSError as error:
         cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
         raise TransportError(f"cannot listen on {host} port {port}: {cause}") from None

@@ -21,6 +21,8 @@ POLL_SECONDS = 0.25
 class StdioConnection:
     """A `Connection`. `log` gets whole lines: the server's stderr, and what on its stdout is not a message."""
 
+    is_one_stream = has_session = True
+
     def __init__(
         self, command: Command, receiver: Receiver, log: Callable[[str], None], max_bytes: int, max_nesting: int
     ) -> None:
@@ -59,6 +61,12 @@ class StdioConnection:
                 if stdin.transport.get_write_buffer_size():
                     await stdin.drain()
 
+    def use_version(self, version: str) -> None:
+        pass
+
+    async def listen(self) -> None:
+        await asyncio.wait([self.ended])
+
     async def close(self) -> None:
         self._closing.set()
         await asyncio.shield(self._supervisor)
@@ -83,9 +91,9 @@ class StdioConnection:
     def _end(self, cause: str) -> None:
         self.ended.set_result(cause)
         for id in self._waiting:
-            self._fail(id, cause)
+            self.fail(id, cause)
 
-    def _fail(self, id: str | int | None, cause: str) -> bool:
+    def fail(self, id: str | int | None, cause: str) -> bool:
         response = None if id is None else self._waiting.get(id)
         if response and not response.done():
             response.set_exception(TransportError(cause))
@@ -112,14 +120,14 @@ class StdioConnection:
     def _refuse(self, id: str | int | None, cause: str) -> None:
         # If it cannot be told whose reply was lost, no caller may be left waiting for it.
         for waiting in self._waiting if id is None else [id]:
-            self._fail(waiting, cause)
+            self.fail(waiting, cause)
 
     def _decode(self, line: bytes) -> Message | None:
         try:
             return decode(line, self._max_nesting)
         except MessageError as error:
             id = Oversized.of(line).id if error.id is None else error.id
-            is_reply = b'"jsonrpc"' in line and self._fail(id, f"{self._command} sent a bad reply: {error}")
+            is_reply = b'"jsonrpc"' in line and self.fail(id, f"{self._command} sent a bad reply: {error}")
         if line.strip() and not is_reply:
             self._log(_as_text(line if len(line) <= MAX_LOG_LINE_BYTES else Oversized(b"")))
         return None

@@ -21,6 +21,8 @@ MAX_UNWRITTEN_BYTES = 1024 * 1024
 class StdioServer:
     """Hands each message on stdin to `receive`, and answers what is not a message itself."""
 
+    abandoned = False
+
     def __init__(self, receive: Callable[[Message], None], max_bytes: int, max_nesting: int) -> None:
         self._receive, self._max_bytes, self._max_nesting = receive, max_bytes, max_nesting
         self._loop = asyncio.get_running_loop()

@@ -46,6 +46,11 @@ class Node:
     def empty(self) -> bool:
         return self.plain and self.value in ("", "~", "null", "Null", "NULL")
 
+    @property
+    def members(self) -> dict[str, "Node"]:
+        """The values of a mapping, and nothing for any other node."""
+        return {name: value for name, (_, value) in self.value.items()} if isinstance(self.value, dict) else {}
+
     def error(self, cause: str) -> SettingsError:
         return SettingsError(f"{self.file}:{self.line}:{self.column}: {self.keys}{': ' if self.keys else ''}{cause}")
 

@@ -10,7 +10,7 @@ from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.config.document import Node, read_document
 from mcp_secure_params.proxy.config.rules import uses_claims
-from mcp_secure_params.proxy.config.servers import SERVER, URL, is_enabled, read_server
+from mcp_secure_params.proxy.config.servers import SERVER, URL, is_enabled, read_server, secret_variables
 from mcp_secure_params.proxy.config.shapes import (
     COUNT,
     DEFINITIONS,
@@ -26,7 +26,7 @@ from mcp_secure_params.proxy.config.shapes import (
     one_key,
     record,
 )
-from mcp_secure_params.proxy.settings import Address, AuthSettings, ServerSettings, Settings, SettingsError
+from mcp_secure_params.proxy.settings import Address, AuthSettings, Settings, SettingsError
 
 # A file without `version` is of this version, and every later release must go on reading both.
 VERSION = 1
@@ -54,7 +54,7 @@ def _issuer_url(url: str, node: Node) -> str:
 def _host(word: str, node: Node) -> str:
     if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", word):
         raise node.error("expected a host's name, without a scheme, port or wildcard, such as mcp.example.com")
-    return word.lower().strip("[]")
+    return word.lower()
 
 
 def _origin(word: str, node: Node) -> str:
@@ -129,7 +129,14 @@ def load_settings(path: Path, *, only: str | None = None) -> Settings:
     if "auth" in given and given.get("no_auth"):
         raise root.error("has both auth and no_auth; keep one of them")
     nodes = given[one_key(given, _SERVER_KEYS, root)]
-    servers = {name: _server(name, nodes[name], "auth" in given) for name in _wanted(nodes, only, root)}
+    # One server's child must not inherit another's credentials, even if that other is not served.
+    withheld = frozenset(variable for node in nodes.values() for variable in secret_variables(node))
+    servers = {name: read_server(name, nodes[name], withheld) for name in _wanted(nodes, only, root)}
+    for name, server in servers.items():
+        if "auth" not in given and any(map(uses_claims, [server.rules, *server.tools.values()])):
+            raise nodes[name].error(
+                "claim and in_claim need a verified token; add auth, with an issuer and an audience"
+            )
     return Settings(servers, **{name: value for name, value in given.items() if name in _SETTINGS})
 
 
@@ -143,10 +150,3 @@ def _wanted(nodes: dict[str, Node], only: str | None, root: Node) -> list[str]:
     if not is_enabled(nodes[only]):
         raise nodes[only].error("this server is disabled")
     return [only]
-
-
-def _server(name: str, node: Node, authenticated: bool) -> ServerSettings:
-    server = read_server(name, node)
-    if not authenticated and any(map(uses_claims, [server.rules, *server.tools.values()])):
-        raise node.error("claim and in_claim need a verified token; add auth, with an issuer and an audience")
-    return server

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from mcp_secure_params.proxy.config.document import Node
 from mcp_secure_params.proxy.config.rules import RULE_FIELDS, rules
 from mcp_secure_params.proxy.config.shapes import (
     FLAG,
+    FLAGS,
     PATH,
     TEXT,
     WORD,
@@ -21,6 +23,7 @@ from mcp_secure_params.proxy.config.shapes import (
     one_key,
     record,
 )
+from mcp_secure_params.proxy.config.variables import variables_in
 from mcp_secure_params.proxy.settings import SIDE_DOORS, Rules, ServerSettings
 from mcp_secure_params.transport.targets import Command, Target, Url
 
@@ -110,11 +113,22 @@ def is_enabled(node: Node) -> bool:
     return flags.get("enabled", True) and not flags.get("disabled", False)
 
 
-def read_server(name: str, node: Node) -> ServerSettings:
+def secret_variables(server: Node) -> Iterator[str]:
+    """The variables of a server's headers and secret bindings. It need not be valid, since it may not be wanted."""
+    yield from variables_in(headers) if (headers := server.members.get("headers")) else ()
+    tools = server.members["tools"].members.values() if "tools" in server.members else ()
+    for bind in (rules.members["bind"] for rules in (server, *tools) if "bind" in rules.members):
+        for source in bind.members.values():
+            variable, secret = source.members.get("env"), source.members.get("secret")
+            if FLAGS.get(str(secret.value).lower(), True) if secret else variable:
+                yield from [str(variable.value)] if variable else variables_in(source)
+
+
+def read_server(name: str, node: Node, withheld: frozenset[str]) -> ServerSettings:
     given = SERVER.read(node)
     return ServerSettings(
         name,
-        _target(given, node),
+        _target(given, node, withheld),
         rules(given, node),
         given.get("tools", {}),
         hide=frozenset(tool for key in _HIDE_KEYS for tool in given.get(key, ())),
@@ -123,7 +137,7 @@ def read_server(name: str, node: Node) -> ServerSettings:
     )
 
 
-def _target(given: Json, node: Node) -> Target:
+def _target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
     kind = one_key(given, ("command", *_URL_KEYS), node)
     types, foreign = (_COMMAND_TYPES, ["headers"]) if kind == "command" else (_URL_TYPES, ["args", "env", "cwd"])
     for name, key, _ in node.entries():
@@ -132,4 +146,4 @@ def _target(given: Json, node: Node) -> Target:
     if kind != "command":
         return Url(given[kind], given.get("headers", {}))
     cwd = str(given["cwd"]) if "cwd" in given else None
-    return Command((*given["command"], *given.get("args", ())), given.get("env", {}), cwd)
+    return Command((*given["command"], *given.get("args", ())), given.get("env", {}), cwd, withheld)

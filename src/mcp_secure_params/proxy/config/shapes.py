@@ -20,7 +20,7 @@ DEFINITIONS: Json = {"variable": {"type": "string", "pattern": r"\$\{"}}
 """The schema's `$defs`."""
 
 _VARIABLE = {"$ref": "#/$defs/variable"}
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _word(text: str, node: Node) -> str:
 
 
 def _flag(node: Node) -> bool:
-    if (flag := _FLAGS.get(WORD.read(node).lower())) is None:
+    if (flag := FLAGS.get(WORD.read(node).lower())) is None:
         raise node.error("expected true or false")
     return flag
 
@@ -92,7 +92,7 @@ def _path(word: str, node: Node) -> Path:
 TEXT = Shape({"type": ["string", "number", "boolean"]}, _text).named("text")
 WORD = TEXT.then(_word)
 PATH = WORD.then(_path)
-FLAG = Shape({"anyOf": [{"type": "boolean"}, {"enum": list(_FLAGS)}, _VARIABLE]}, _flag).named("flag")
+FLAG = Shape({"anyOf": [{"type": "boolean"}, {"enum": list(FLAGS)}, _VARIABLE]}, _flag).named("flag")
 COUNT = Shape({"anyOf": [{"type": "integer", "minimum": 1}, _VARIABLE]}, _count).named("count")
 SECONDS = Shape({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _VARIABLE]}, _seconds).named("seconds")
 UNREAD: Shape[Node] = Shape({}, lambda node: node)

@@ -32,5 +32,5 @@ def variables_in(node: Node) -> tuple[str, ...]:
     """The variables that `node` refers to, at any depth."""
     if isinstance(node.value, str):
         return tuple(dict.fromkeys(name for name, _ in _REFERENCE.findall(node.value) if name))
-    members = node.value if isinstance(node.value, list) else [value for _, value in node.value.values()]
+    members = node.value if isinstance(node.value, list) else node.members.values()
     return tuple(dict.fromkeys(name for member in members for name in variables_in(member)))

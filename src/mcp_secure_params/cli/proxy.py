@@ -1,0 +1,181 @@
+"""The `proxy` command."""
+
+import dataclasses
+import logging
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from mcp_secure_params.cli.arguments import UsageError, parse_target
+from mcp_secure_params.cli.terminal import pass_on, say
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.proxy.running import run
+from mcp_secure_params.proxy.settings import (
+    Address,
+    Exposure,
+    Rules,
+    ServerSettings,
+    Settings,
+    SettingsError,
+    Source,
+    Text,
+)
+
+
+def _repeated(metavar: str) -> Parameter:
+    # Without json_list=False, a value that looks like a JSON array would be split up.
+    return Parameter(metavar=metavar, json_list=False)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class RuleOptions:
+    """The options that describe one server's rules."""
+
+    bind: Annotated[list[str], _repeated("NAME=VALUE")] = field(default_factory=list)
+    """The proxy supplies this parameter, and it is in neither schema."""
+    bind_secret: Annotated[list[str], _repeated("NAME=ENVVAR")] = field(default_factory=list)
+    """The same, read from the environment and masked everywhere."""
+    expose: Annotated[list[str], _repeated("NAME")] = field(default_factory=list)
+    """The host supplies this parameter, in secureArguments."""
+    hide: Annotated[list[str], _repeated("TOOL")] = field(default_factory=list)
+    """This tool is neither listed nor callable."""
+    allow: Annotated[list[Literal["resources", "prompts", "completions", "all"]], _repeated("FEATURE")] = field(
+        default_factory=list
+    )
+    """Open a feature that no rule covers."""
+    on_collision: Literal["reject", "discard"] = "reject"
+    """When the model sets a secure parameter: refuse the call (the default), or run it without the model's value."""
+    header: Annotated[list[str], _repeated("'NAME: VALUE'")] = field(default_factory=list)
+    """Send this header to a server at a URL."""
+
+    def names(self) -> list[str]:
+        """The ruled parameters. Raises UsageError for a rule that is malformed, or is a second one for its name."""
+        pairs = [*_pairs(self.bind, "--bind NAME=VALUE"), *_pairs(self.bind_secret, "--bind-secret NAME=ENVVAR")]
+        names = [*(name for name, _ in pairs), *self.expose]
+        for name in names:
+            if "=" in name or not name:
+                raise UsageError("--expose takes a name alone; to give the value too, use --bind NAME=VALUE")
+            if names.count(name) > 1:
+                raise UsageError(f"there are two rules for {quote(name)}; keep one")
+        return names
+
+    def rules(self) -> Rules:
+        self.names()
+        bind: dict[str, Source] = {name: Text(text) for name, text in _pairs(self.bind, "--bind")}
+        for name, variable in _pairs(self.bind_secret, "--bind-secret"):
+            if not os.environ.get(variable):
+                # Unquoted, since it may be the secret itself, given by mistake.
+                raise UsageError(f"--bind-secret {name}= must name an environment variable that is set and not empty")
+            bind[name] = Text(os.environ[variable], secret=True, variables=(variable,))
+        return Rules(bind, dict.fromkeys(self.expose, Exposure()))
+
+
+_NO_RULES = RuleOptions()
+
+
+def proxy(
+    *target: Annotated[str, Parameter(show=False)],
+    rules: RuleOptions = _NO_RULES,
+    listen: Annotated[str | None, Parameter(metavar="[HOST:]PORT")] = None,
+    no_auth: bool = False,
+    allow_host: Annotated[list[str] | None, _repeated("NAME")] = None,
+    workers: Annotated[int | None, Parameter(metavar="N")] = None,
+    audit: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    config: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    server: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    check: bool = False,
+) -> int:
+    """Keep parameters of any MCP server out of the model's hands.
+
+    Name the server at the end, as a URL or as `-- COMMAND [ARG...]`, or else give `--config`. For example:
+
+        mcp-secure-params proxy --bind repo_path=./app -- uvx mcp-server-git
+
+    Parameters
+    ----------
+    listen
+        Serve HTTP at /mcp, on 127.0.0.1 unless a host is given. Without it, serve stdio.
+    no_auth
+        Listen on a non-loopback address although callers are not authenticated.
+    allow_host
+        Accept this name in the Host header, besides localhost and bare addresses.
+    workers
+        Serve HTTP with this many processes.
+    audit
+        Append one JSON line for each call to this file.
+    config
+        Take the servers and their rules from this YAML or JSON file. SIGHUP reads it again.
+    server
+        Serve only this server of the file, over stdio unless --listen is given.
+    check
+        Judge the rules against the live servers, and exit.
+    """
+    if config and (target or rules != _NO_RULES):
+        raise UsageError("with --config, the servers and their rules go in the file")
+    if server and not config:
+        raise UsageError("--server names a server of the file that --config gives")
+    if workers is not None and workers < 1:
+        raise UsageError("--workers must be at least 1")
+
+    def load() -> Settings:
+        settings = _from_file(config, server, listen) if config else _from_flags(target, rules)
+        given: dict[str, Any] = {
+            "listen": listen and Address.parse(listen),
+            "no_auth": no_auth,
+            "workers": workers,
+            "audit": audit,
+        }
+        hosts = settings.allowed_hosts.union(allow_host or ())
+        return dataclasses.replace(
+            settings, allowed_hosts=hosts, **{key: value for key, value in given.items() if value}
+        )
+
+    _log_to_stderr()
+    try:
+        run(load, pass_on, check=check)
+    except SettingsError as error:
+        say(f"error: {error}")
+        return 1 if check else 2
+    return 0
+
+
+def _from_flags(words: tuple[str, ...], options: RuleOptions) -> Settings:
+    target = parse_target(words, options.header)
+    hide, allow = frozenset(options.hide), frozenset(options.allow)
+    server = ServerSettings("default", target, options.rules(), {}, hide, allow, options.on_collision)
+    return Settings({server.name: server})
+
+
+def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
+    from mcp_secure_params.proxy.config import load_settings
+
+    settings = load_settings(path, only=server)
+    if server and not listen:
+        # The file may also serve a listener, whose settings mean nothing on stdio.
+        return dataclasses.replace(settings, listen=None, auth=None, workers=1, metrics=False)
+    return settings
+
+
+def _pairs(options: list[str], usage: str) -> list[tuple[str, str]]:
+    pairs = [(name.strip(), value) for name, _, value in (option.partition("=") for option in options)]
+    # An unset shell variable leaves an empty value, which many servers read as "all".
+    if not all(name and value for name, value in pairs):
+        raise UsageError(f"write {usage}, with neither part empty")
+    return pairs
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        say(level + record.getMessage())
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("mcp_secure_params")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_Stderr())
+    logger.propagate = False

@@ -1,0 +1,124 @@
+"""Sends a client's request to a server, whichever era each of them speaks."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+
+from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
+from mcp_secure_params.core.protocol import IDENTIFIERS, Json, with_extensions
+from mcp_secure_params.core.rounds import check_rounds
+from mcp_secure_params.proxy.carrier import Carrier
+from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.eras import (
+    CAPABILITIES,
+    CLIENT_INFO,
+    MAY_ASK_FOR_INPUT,
+    OUR_INFO,
+    QUESTIONS,
+    legacy_params,
+    legacy_response,
+    modern_params,
+    modern_response,
+    object_at,
+    without,
+)
+from mcp_secure_params.proxy.upstream.handshake import Opened
+from mcp_secure_params.proxy.upstream.link import Link
+from mcp_secure_params.proxy.upstream.routing import Peer
+from mcp_secure_params.transport.messages import Message, error_response
+
+# A server that asks for nothing but a retry is busy, and is given this long.
+RETRY_SECONDS = 0.05
+
+Headers = Mapping[str, str] | None
+
+
+async def forward(
+    link: Link,
+    request: Request,
+    params: Json,
+    carrier: Carrier | None,
+    values: Json | None = None,
+    headers: Headers = None,
+) -> Message:
+    """The response to `request` with `params`, in the client's era. It is not masked yet."""
+    opened = link.opened or await link.ready()
+    session = request.session
+    if session is None and opened.modern:
+        params = _with_extension(params) if opened.has_extension else params
+        reply = await link.request(opened, {**request.message, "params": params}, request, headers)
+        request.status = reply.status
+        return reply.message
+    if session is None:
+        return await _to_legacy_server(link, opened, request, params, carrier, values or {})
+    if opened.modern:
+        return await _to_modern_server(link, request, session, params, headers)
+    return (await link.request(opened, _with_params(request, params), request)).message
+
+
+def _with_params(request: Request, params: Json) -> Message:
+    return {**request.message, "params": params} if params or request.params else request.message
+
+
+def _with_extension(params: Json) -> Json:
+    # Toolbox refuses a request without clientInfo.
+    meta = {CLIENT_INFO: OUR_INFO, **params["_meta"]}
+    meta[CAPABILITIES] = with_extensions(meta[CAPABILITIES], *IDENTIFIERS)
+    return {**params, "_meta": meta}
+
+
+async def _to_legacy_server(
+    link: Link, opened: Opened, request: Request, params: Json, carrier: Carrier | None, values: Json
+) -> Message:
+    async def send(params: Json, peer: Peer) -> Message:
+        reply = await link.request(opened, _with_params(request, legacy_params(params)), peer)
+        return modern_response(reply.message, request.method, opened.server_info)
+
+    if carrier and link.hello.takes_questions and request.method in MAY_ASK_FOR_INPUT:
+        return await carrier.carry(request, params, values, send)
+    return await send(params, request)
+
+
+async def _to_modern_server(link: Link, request: Request, session: Session, params: Json, headers: Headers) -> Message:
+    """Put what the server asks to the client, and retry with the answers, until it has no more questions."""
+    params = first = modern_params(params, session.hello, session.log_level)
+    asked = 0
+    while True:
+        opened = await link.ready()
+        sent = _with_extension(params) if opened.has_extension else params
+        response = (await link.request(opened, {**request.message, "params": sent}, request, headers)).message
+        result = object_at(response, "result")
+        if result.get("resultType") != "input_required":
+            return legacy_response(response, request.method)
+        asked += 1
+        check_rounds(asked, link.dialer.limits)
+        params = without(first, "requestState", "inputResponses")
+        if "requestState" in result:
+            params["requestState"] = result["requestState"]
+        answers = {}
+        for key, question in object_at(result, "inputRequests").items():
+            answer = await request.ask(_as_request(question, session))
+            if "result" not in answer:
+                cause = object_at(answer, "error").get("message")
+                message = f"The server needs input, and the client answered with an error: {cause}"
+                return error_response(None, {"code": INTERNAL_ERROR, "message": message})
+            answers[key] = answer["result"]
+        if answers:
+            params["inputResponses"] = answers
+        else:
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+def _as_request(question: object, session: Session) -> Message:
+    capability = QUESTIONS.get(str(question.get("method"))) if isinstance(question, dict) else None
+    if not isinstance(question, dict) or capability is None:
+        raise Refusal(Reason.MALFORMED, "The server asked for input of a kind that MCP does not have")
+    if capability not in session.hello.capabilities:
+        required: Json = {"requiredCapabilities": {capability: {}}}
+        raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {capability}", required)
+    params = object_at(question, "params")
+    if params.get("mode") == "url":
+        # The legacy form of a URL elicitation has an id.
+        return {**question, "params": {"elicitationId": secrets.token_urlsafe(), **params}}
+    return question

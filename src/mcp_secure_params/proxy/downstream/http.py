@@ -1,0 +1,156 @@
+"""MCP over Streamable HTTP, for one service and both eras."""
+
+import asyncio
+import dataclasses
+import time
+from contextlib import suppress
+
+from mcp_secure_params.core import errors
+from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
+from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.eras import LEGACY, MODERN, QUESTIONS, object_at, without
+from mcp_secure_params.proxy.service import Service
+from mcp_secure_params.transport.framing import TooLarge
+from mcp_secure_params.transport.http_server import Exchange
+from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, error_response
+
+SESSION_HEADER = "mcp-session-id"
+
+# A modern client gets these statuses with these errors. Inside a legacy session every response has 200.
+_STATUS = {
+    errors.INVALID_REQUEST: 400,
+    errors.INVALID_PARAMS: 400,
+    errors.HEADER_MISMATCH: 400,
+    errors.MISSING_CAPABILITY: 400,
+    errors.UNSUPPORTED_VERSION: 400,
+    errors.METHOD_NOT_FOUND: 404,
+}
+# A 401 or a 403 from the server concerns our credentials, and would send the client off to renew its own.
+_PASSED_STATUSES = (200, 400, 404)
+
+
+class Rejection(Exception):
+    """An HTTP request that never becomes an MCP one."""
+
+    def __init__(self, status: int, message: str, *headers: tuple[str, str], id: str | int | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+        self.response = error_response(id, {"code": errors.INVALID_REQUEST, "message": message})
+
+
+async def serve(exchange: Exchange, service: Service, caller: Caller, *, sticky: bool) -> None:
+    """`sticky` is whether a client's next request is sure to reach this process. Raises Rejection."""
+    try:
+        if exchange.verb == "POST":
+            await _post(exchange, service, caller, sticky)
+        elif exchange.verb not in ("GET", "DELETE") or SESSION_HEADER not in exchange.headers:
+            raise Rejection(405, "Send messages by POST", ("allow", "POST"))
+        elif exchange.verb == "GET":
+            await _stream(exchange, _session(exchange, service, caller), caller)
+        else:
+            _session(exchange, service, caller)
+            await service.sessions.end(exchange.headers[SESSION_HEADER])
+            exchange.respond(200)
+    except MessageError as error:
+        await exchange.answer(error.as_response(), 400)
+    except Refusal as refusal:
+        await exchange.answer(error_response(None, refusal.as_error()), 400)
+
+
+async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bool) -> None:
+    headers, limits = exchange.headers, service.limits
+    # A web page can send other types without asking first.
+    if not headers.get("content-type", "").lower().startswith("application/json"):
+        raise Rejection(415, "The Content-Type must be application/json")
+    try:
+        message = decode(await exchange.body(limits.request_bytes), limits.nesting)
+    except TooLarge:
+        raise Rejection(413, f"The request is past the limit of {limits.request_bytes} bytes") from None
+
+    if is_modern(message) or headers.get("mcp-protocol-version") == MODERN:
+        session = None
+    elif message.get("method") == "initialize" and "id" in message:
+        await _initialize(exchange, service, caller, message, sticky)
+        return
+    else:
+        session = _session(exchange, service, caller, message.get("id"))
+    if "method" not in message or "id" not in message:
+        with suppress(TransportError):
+            await service.relay.tell(message, session)
+        exchange.respond(202)
+        return
+
+    # Some clients accept "*/*" and can read only JSON.
+    channel = exchange if "text/event-stream" in headers.get("accept", "") else None
+    request = Request(message, caller, session, channel, headers, service.screen)
+    request.work = exchange.task
+    if session:
+        await _answer_in_session(exchange, service, request, session)
+        return
+    response, status = await service.relay.answer(request), 200
+    if "error" in response:
+        code = response["error"].get("code")
+        status = _STATUS.get(code, 200) if type(code) is int else 200
+        status = request.status if request.status in _PASSED_STATUSES else status
+    await exchange.answer(response, status)
+
+
+async def _answer_in_session(exchange: Exchange, service: Service, request: Request, session: Session) -> None:
+    exchange.cancel_when_abandoned = False  # a legacy client cancels by notification alone
+    session.flush()
+    try:
+        response = await service.relay.answer(request)
+    except asyncio.CancelledError:
+        request.work.uncancel()
+        await exchange.open_stream()  # a cancelled request gets a stream that ends without a response
+    else:
+        await exchange.answer(response)
+
+
+async def _initialize(exchange: Exchange, service: Service, caller: Caller, message: Message, sticky: bool) -> None:
+    hello = hello_in(object_at(message, "params"))
+    if not sticky:
+        # The answer to a server's request might reach another worker, so the server is told not to ask.
+        hello = dataclasses.replace(hello, capabilities=without(hello.capabilities, *QUESTIONS.values()))
+    session = Session(hello, caller, service.screen)
+    request = Request(message, caller, session, None, exchange.headers, service.screen)
+    request.work = exchange.task
+    headers = []
+    try:
+        response = await service.relay.answer(request)
+        if "result" in response:
+            headers.append((SESSION_HEADER, service.sessions.add(session)))
+    except Refusal as refusal:
+        response = error_response(request.id, refusal.as_error())
+    finally:
+        if not headers:
+            service.sessions.discard(session)
+    await exchange.answer(response, 200, headers)
+
+
+def _session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None = None) -> Session:
+    if (session_id := exchange.headers.get(SESSION_HEADER)) is None:
+        raise Rejection(400, "Send initialize first, and then its Mcp-Session-Id with each message", id=id)
+    if exchange.headers.get("mcp-protocol-version", LEGACY[-1]) not in LEGACY:
+        raise Rejection(400, f"In a session, MCP-Protocol-Version must be one of {', '.join(LEGACY)}", id=id)
+    if (session := service.sessions.find(session_id, caller)) is None:
+        raise Rejection(404, "There is no such session; send initialize again", id=id)
+    return session
+
+
+async def _stream(exchange: Exchange, session: Session, caller: Caller) -> None:
+    """The GET stream. It lasts as long as the session and the caller's token, or until a newer one takes its place."""
+    if isinstance(session.stream, Exchange):
+        session.stream.abandon()
+    session.stream = exchange
+    try:
+        await exchange.open_stream()
+        session.flush()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(session.ended.wait(), caller.expires - time.time() if caller.id else None)
+    finally:
+        if session.stream is exchange:
+            session.stream = None

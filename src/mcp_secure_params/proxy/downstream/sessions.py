@@ -1,0 +1,125 @@
+"""The legacy sessions of an HTTP listener.
+
+A session's id is its `initialize`, sealed to its caller. So any replica can take a session up, and one that was
+dropped to make room comes back with its next request.
+"""
+
+import itertools
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Container, Iterable, Iterator
+
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.sealing import Sealer
+from mcp_secure_params.proxy.background import Background
+from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.eras import Hello
+from mcp_secure_params.proxy.screen import Screen
+from mcp_secure_params.transport.messages import decode, encode
+
+# Clients are told to start a new session after this long.
+SESSION_SECONDS = 30 * 24 * 3600
+# The id travels in a header, for which gateways allow about 8 KB.
+MAX_HELLO_BYTES = 4096
+# This many ended sessions are remembered as ended. An older id works again, though only for its own caller.
+MAX_ENDED = 10_000
+
+
+class Sessions:
+    def __init__(self, screen: Screen, sealer: Sealer) -> None:
+        self._screen, self._sealer = screen, sealer
+        self._live: OrderedDict[str, Session] = OrderedDict()  # the longest unused first
+        self._by_caller: dict[str, dict[str, None]] = {}
+        self._ended: OrderedDict[str, None] = OrderedDict()
+        self._closing = Background()
+
+    def add(self, session: Session) -> str:
+        """Keep a session whose `initialize` succeeded, and return its id."""
+        hello = session.hello
+        info = {key: str(hello.info.get(key))[:100] for key in ("name", "version")}
+        params = {"version": hello.version, "capabilities": hello.capabilities, "info": info}
+        packed = encode({"jsonrpc": "2.0", "method": "initialize", "params": params})
+        if len(packed) > MAX_HELLO_BYTES:
+            raise Refusal(Reason.LIMIT, f"The client's capabilities are past the limit of {MAX_HELLO_BYTES} bytes")
+        name = secrets.token_urlsafe(9)
+        id = self._sealer.seal([name, packed.decode()], self._context(session.caller), SESSION_SECONDS)
+        self._keep(id, session)
+        return id
+
+    def find(self, id: str, caller: Caller) -> Session | None:
+        """None if there is no such session, or it is another caller's."""
+        if session := self._live.get(id):
+            if session.caller.id != caller.id:
+                return None
+            self._live.move_to_end(id)
+            session.used = time.monotonic()
+            return session
+        try:
+            name, packed = self._sealer.open(id, self._context(caller), "session")
+        except Refusal:
+            return None
+        if name in self._ended:
+            return None
+        hello = Hello(**decode(packed.encode(), self._screen.policy.limits.nesting)["params"])
+        session = Session(hello, caller, self._screen)
+        session.initialized = True
+        self._keep(id, session)
+        return session
+
+    async def end(self, id: str) -> None:
+        self._ended[self._sealer.open(id, self._context(self._live[id].caller), "session")[0]] = None
+        if len(self._ended) > MAX_ENDED:
+            self._ended.popitem(last=False)
+        await self._remove(id).close()
+
+    def drop_idle(self) -> None:
+        oldest = time.monotonic() - self._screen.policy.limits.session_idle_seconds
+        unused = itertools.takewhile(lambda id: self._live[id].used < oldest, self._live)
+        for id in [id for id in unused if not self._live[id].busy]:
+            self.discard(self._remove(id))
+
+    def discard(self, session: Session) -> None:
+        """Close a session that is not kept here."""
+        self._closing.start(session.close())
+
+    def drop_one(self, among: Container[object]) -> bool:
+        """Drop the longest unused of the idle sessions in `among`, if there is one."""
+        return self._drop_first(id for id, session in self._live.items() if session in among)
+
+    def __iter__(self) -> Iterator[Session]:
+        return iter(self._live.values())
+
+    async def close(self) -> None:
+        for id in list(self._live):
+            self.discard(self._remove(id))
+        await self._closing.finish()
+
+    def _keep(self, id: str, session: Session) -> None:
+        limits, caller = self._screen.policy.limits, session.caller.id
+        own = self._by_caller.get(caller, {}) if caller else {}
+        if len(own) >= limits.sessions_per_caller and not self._drop_first(own):
+            raise Refusal(Reason.LIMIT, f"The caller is past the limit of {limits.sessions_per_caller} sessions")
+        if len(self._live) >= limits.sessions and not self._drop_first(self._live):
+            raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limits.sessions} sessions")
+        self._live[id] = session
+        if caller:
+            self._by_caller.setdefault(caller, {})[id] = None
+
+    def _drop_first(self, ids: Iterable[str]) -> bool:
+        id = next((id for id in ids if not self._live[id].busy), None)
+        if id is not None:
+            self.discard(self._remove(id))
+        return id is not None
+
+    def _remove(self, id: str) -> Session:
+        session = self._live.pop(id)
+        if caller := session.caller.id:
+            del self._by_caller[caller][id]
+            if not self._by_caller[caller]:
+                del self._by_caller[caller]
+        return session
+
+    def _context(self, caller: Caller) -> list[str | None]:
+        return ["session", self._screen.policy.settings.name, caller.id]

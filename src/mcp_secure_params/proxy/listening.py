@@ -1,0 +1,96 @@
+"""A modern client's `subscriptions/listen`."""
+
+import asyncio
+
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.names import ProtocolKeys
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.bridge import forward
+from mcp_secure_params.proxy.doors import FILTER_KEYS
+from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, with_meta
+from mcp_secure_params.proxy.tasks import Tasks
+from mcp_secure_params.proxy.upstream.handshake import Opened
+from mcp_secure_params.proxy.upstream.link import Link
+from mcp_secure_params.proxy.upstream.subscriptions import (
+    ACKNOWLEDGED,
+    LISTS,
+    MAX_RESOURCES,
+    RESOURCE_UPDATED,
+    changing_lists,
+    is_within,
+)
+from mcp_secure_params.transport.messages import Message, notification
+
+_LISTEN_KEYS = ProtocolKeys(["notifications", "_meta"])
+_FILTER_KEYS = ProtocolKeys(FILTER_KEYS)
+
+
+def graceful_end(request: Request) -> Message:
+    return {"jsonrpc": "2.0", "result": {"resultType": "complete", "_meta": {SUBSCRIPTION: request.id}}}
+
+
+async def listen(request: Request, link: Link, tasks: Tasks) -> Message:
+    _LISTEN_KEYS.check(request.params)
+    if not isinstance(wanted := request.params.get("notifications"), dict):
+        raise Refusal(Reason.MALFORMED, "notifications must be an object")
+    _FILTER_KEYS.check(wanted)
+    wanted = request.screen.policy.doors.filter(wanted)
+    opened = await link.ready()
+    if not opened.modern:
+        return await _listen_to_legacy(request, link, opened, wanted)
+    if "taskIds" in wanted:
+        own = [await tasks.open(request, link, id) for id in _strings(wanted, "taskIds")]
+        request.tasks = {task.upstream_id: task for task in own}
+        wanted["taskIds"] = list(request.tasks)
+    response = await forward(link, request, {**request.params, "notifications": wanted}, None)
+    if "result" in response:
+        response["result"] = with_meta(response["result"], {SUBSCRIPTION: request.id})
+    return response
+
+
+class _Listener:
+    """A `Watcher` that keeps what one request asked for. A change that is still waiting to be sent is not repeated."""
+
+    def __init__(self, granted: Json) -> None:
+        self._granted = granted
+        self._lists = {f"notifications/{LISTS[key]}/list_changed" for key in granted if key in LISTS}
+        self.waiting: dict[tuple[str, str], Message] = {}
+        self.stirred = asyncio.Event()
+
+    def changed(self, message: Message) -> None:
+        method, uri = message["method"], str(object_at(message, "params").get("uri"))
+        parents = self._granted.get("resourceSubscriptions", ()) if method == RESOURCE_UPDATED else ()
+        if (method in self._lists or any(is_within(uri, each) for each in parents)) and len(
+            self.waiting
+        ) < MAX_RESOURCES:
+            self.waiting[method, uri] = message
+            self.stirred.set()
+
+
+async def _listen_to_legacy(request: Request, link: Link, opened: Opened, wanted: Json) -> Message:
+    granted: Json = {key: True for key in changing_lists(opened.capabilities) if wanted.get(key)}
+    listener = _Listener(granted)
+    link.subscriptions.watchers.add(listener)
+    try:
+        if object_at(opened.capabilities, "resources").get("subscribe"):
+            for uri in _strings(wanted, "resourceSubscriptions"):
+                if "result" in await link.subscriptions.subscribe({"uri": uri}, listener):
+                    granted.setdefault("resourceSubscriptions", []).append(uri)
+        await request.notify(notification(ACKNOWLEDGED, {"notifications": granted}))
+        while True:
+            await listener.stirred.wait()
+            listener.stirred.clear()
+            while listener.waiting:
+                await request.notify(listener.waiting.pop(next(iter(listener.waiting))))
+    finally:
+        link.subscriptions.remove(listener)
+
+
+def _strings(wanted: Json, key: str) -> list[str]:
+    items = wanted.get(key) or []
+    if not (isinstance(items, list) and all(isinstance(item, str) for item in items)):
+        raise Refusal(Reason.MALFORMED, f"{key} must be a list of strings")
+    if len(items) > MAX_RESOURCES:
+        raise Refusal(Reason.LIMIT, f"{key} is past the limit of {MAX_RESOURCES} items")
+    return items

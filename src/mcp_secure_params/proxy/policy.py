@@ -1,0 +1,109 @@
+"""One server's rules, applied to whichever tools it lists."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mcp_secure_params.core.errors import SchemaError
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.background import log
+from mcp_secure_params.proxy.doors import Doors
+from mcp_secure_params.proxy.eras import without
+from mcp_secure_params.proxy.ruled_tool import MisfitValue, RuledTool
+from mcp_secure_params.proxy.settings import Rules, ServerSettings
+from mcp_secure_params.proxy.sources import Sources
+from mcp_secure_params.proxy.upstream.catalogue import Catalogue
+from mcp_secure_params.transport.targets import Url
+
+# Compiling a tool takes a fraction of a millisecond, so other callers get a turn after this many.
+TOOLS_PER_TURN = 32
+
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What the rules make of one definition: a tool to offer, or the reason to hide it."""
+
+    listed: Json
+    ruled: RuledTool | None = None
+    problem: str | None = None
+    misfit: bool = False
+
+
+class Policy:
+    """It does not change, except to remember verdicts. A reload makes a new one."""
+
+    def __init__(self, settings: ServerSettings, limits: Limits, previous: "Policy | None" = None) -> None:
+        self.settings, self.limits = settings, limits
+        self.doors = Doors(settings.allow)
+        self.all_rules = [settings.rules, *settings.tools.values()]
+        self.sources = Sources((s for rules in self.all_rules for s in rules.bind.values()), _credentials(settings))
+        self.warns = False
+        """Whether to log each newly hidden tool. The summary covers those that are hidden from the start."""
+        self._verdicts: dict[str, Verdict] = {}
+        self._ruled_names: dict[str, frozenset[str]] = dict(previous._ruled_names) if previous else {}
+
+    async def find(self, catalogue: Catalogue, name: str) -> RuledTool | None:
+        """The tool to judge a call by. None if it is unknown or hidden, which callers must not tell apart."""
+        if (listed := catalogue.fresh(name)) and (ruled := self._verdict(listed, catalogue).ruled):
+            return ruled
+        await catalogue.refresh()
+        return self._verdict(listed, catalogue).ruled if (listed := catalogue.tools.get(name)) else None
+
+    async def judge_all(self, catalogue: Catalogue, tools: Iterable[Json]) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        for listed in list(tools):
+            verdicts.append(self._verdict(listed, catalogue))
+            if len(verdicts) % TOOLS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return verdicts
+
+    def _verdict(self, listed: Json, catalogue: Catalogue) -> Verdict:
+        name = listed["name"]
+        if name in catalogue.ambiguous:
+            return Verdict(listed, problem="the server lists it twice, with different definitions")
+        known = self._verdicts.get(name)
+        if known and (known.listed is listed or known.listed == listed):
+            known.listed = listed
+            return known
+        if len(self._verdicts) > 2 * self.limits.tools:
+            self._verdicts.clear()  # the server keeps renaming its tools
+        verdict = self._verdicts[name] = self._judge(listed)
+        if verdict.problem and self.warns:
+            log.warning("%s: hiding %s: %s", self.settings.name, quote(name), self.sources.masker.text(verdict.problem))
+        return verdict
+
+    def _judge(self, listed: Json) -> Verdict:
+        name = listed["name"]
+        if name in self.settings.hide:
+            return Verdict(listed)
+        rules = self._rules_for(name)
+        try:
+            ruled = RuledTool(listed, rules, self.sources)
+        except SchemaError as error:
+            return Verdict(listed, problem=str(error), misfit=isinstance(error, MisfitValue))
+        # It may have been renamed, and would then be the model's.
+        if lost := self._ruled_names.get(name, frozenset()).intersection({*rules.bind, *rules.expose}) - ruled.names:
+            return Verdict(listed, problem=f"it no longer has the ruled parameter {quote(min(lost))}")
+        if ruled.names:
+            self._ruled_names[name] = ruled.names
+        return Verdict(listed, ruled)
+
+    def _rules_for(self, tool: str) -> Rules:
+        general, own = self.settings.rules, self.settings.tools.get(tool)
+        if own is None:
+            return general
+        return Rules(
+            bind=without(general.bind, *own.expose) | dict(own.bind),
+            expose=without(general.expose, *own.bind) | dict(own.expose),
+        )
+
+
+def _credentials(settings: ServerSettings) -> list[str]:
+    """What a server might repeat of the headers that we send it."""
+    headers = settings.target.headers if isinstance(settings.target, Url) else {}
+    return [value.rpartition(" ")[2] for name, value in headers.items() if _CREDENTIAL_HEADER.search(name)]

@@ -1,0 +1,160 @@
+"""A running proxy: its services and what they share, from start through reloads to stop."""
+
+import asyncio
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
+from mcp_secure_params.proxy.background import Background, log
+from mcp_secure_params.proxy.calls import Observer
+from mcp_secure_params.proxy.eras import Hello
+from mcp_secure_params.proxy.policy import Policy
+from mcp_secure_params.proxy.service import DRAIN_SECONDS, Facilities, Service
+from mcp_secure_params.proxy.settings import Settings, SettingsError
+from mcp_secure_params.transport.messages import TransportError
+
+if TYPE_CHECKING:
+    from mcp_secure_params.proxy.audit import AuditTrail
+    from mcp_secure_params.proxy.auth import Authenticator
+    from mcp_secure_params.proxy.metrics import Metrics
+
+_NEED_RESTART = ("listen", "auth", "audit", "metrics", "tracing", "workers")
+
+
+class Proxy:
+    def __init__(self, settings: Settings, child_log: Callable[[str], None]) -> None:
+        self.settings = settings
+        self.services: dict[str, Service] = {}
+        self.routes: dict[str, Service] = {}
+        self.authenticator: Authenticator | None = None
+        self.metrics: Metrics | None = None
+        self._audit: AuditTrail | None = None
+        self._child_log = child_log
+        self._sole: Hello | None = None
+        self._stopping = False
+        self._reloading = asyncio.Lock()
+        self._retired: set[Service] = set()
+        self._retiring = Background()
+        self._stack = AsyncExitStack()
+
+    @property
+    def paths(self) -> list[str]:
+        return [f"/mcp/{name}" for name in self.services] if len(self.services) > 1 else ["/mcp"]
+
+    @property
+    def ready(self) -> bool:
+        """A server that is down does not count: it is down for every replica, and its callers get a prompt error."""
+        return not self._stopping and (self._audit is None or self._audit.healthy)
+
+    async def start(self, sole: Hello | None = None) -> list[str]:
+        """The summary. Raises SettingsError or TransportError; `stop` must follow either way."""
+        self._sole = sole
+        self._facilities = await self._open_facilities()
+        return await self._apply(self.settings)
+
+    async def reload(self, load: Callable[[], Settings]) -> None:
+        """Enforce new settings if they are sound, and otherwise keep the old."""
+        async with self._reloading:
+            if self._audit:
+                self._audit.reopen()
+            try:
+                settings = load()
+                for key in _NEED_RESTART:
+                    if getattr(settings, key) != getattr(self.settings, key):
+                        raise SettingsError(f"a change to {key} needs a restart")
+                summary = await self._apply(settings)
+            except (SettingsError, TransportError) as error:
+                log.error("not reloaded, so the old policy stays in force: %s", error)
+            else:
+                for line in ("reloaded", *summary):
+                    log.info("%s", line)
+
+    async def stop(self, seconds: float = DRAIN_SECONDS) -> None:
+        if self._stopping:
+            return
+        self._stopping = True
+        await asyncio.gather(*(service.close(seconds) for service in (*self.services.values(), *self._retired)))
+        await self._retiring.finish()
+        await self._stack.aclose()
+
+    async def _apply(self, settings: Settings) -> list[str]:
+        """Nothing changes unless every server's rules pass their review."""
+        planned: dict[str, tuple[Service, Policy]] = {}
+        try:
+            for name, server in settings.servers.items():
+                old = self.services.get(name)
+                if old and old.can_serve(server, settings):
+                    planned[name] = old, Policy(server, settings.limits, old.screen.policy)
+                elif self._sole and self.services:
+                    raise SettingsError("over stdio, only the rules can change without a restart")
+                else:
+                    service = Service(server, settings, self._facilities, self._sole)
+                    planned[name] = service, service.screen.policy
+            reviews = [asyncio.ensure_future(service.review(policy)) for service, policy in planned.values()]
+            try:
+                summaries = await asyncio.gather(*reviews)
+            finally:
+                for review in reviews:
+                    review.cancel()
+        except BaseException:
+            self._retire([service for service, _ in planned.values()], keep=self.services.values())
+            raise
+        for service, policy in planned.values():
+            service.enforce(policy)
+        old_services, self.settings = list(self.services.values()), settings
+        self.services = {name: service for name, (service, _) in planned.items()}
+        routes = {f"/mcp/{name}": service for name, service in self.services.items()}
+        if len(routes) == 1:
+            routes["/mcp"] = next(iter(routes.values()))
+        self.routes = routes | {f"{path}/": service for path, service in routes.items()}
+        self._retire(old_services, keep=self.services.values())
+        several = len(planned) > 1
+        return [
+            f"{name}: {line}" if several else line
+            for name, lines in zip(planned, summaries, strict=True)
+            for line in lines
+        ]
+
+    def _retire(self, services: Iterable[Service], keep: Collection[Service]) -> None:
+        for service in services:
+            if service not in keep:
+                self._retiring.start(self._let_finish(service))
+
+    async def _let_finish(self, service: Service) -> None:
+        self._retired.add(service)
+        await service.close(service.limits.call_seconds)
+        self._retired.remove(service)
+
+    async def _open_facilities(self) -> Facilities:
+        # Each is imported only when it is on, so that a plain proxy starts fast.
+        try:
+            sealer = Sealer(os.environ.get(KEY_VARIABLE))
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+        observers: list[Observer] = []
+        if self.settings.auth:
+            from mcp_secure_params.proxy.auth import Authenticator
+
+            self.authenticator = Authenticator(self.settings.auth)
+            self._stack.push_async_callback(self.authenticator.close)
+            await self.authenticator.start()
+        if self.settings.audit:
+            from mcp_secure_params.proxy.audit import AuditTrail
+
+            self._audit = AuditTrail(self.settings.audit, sealer)
+            self._stack.callback(self._audit.close)
+            observers.append(self._audit)
+        if self.settings.metrics:
+            from mcp_secure_params.proxy.metrics import Metrics
+
+            self.metrics = Metrics()
+            observers.append(self.metrics)
+        if self.settings.tracing:
+            from mcp_secure_params.proxy.tracing import Tracing
+
+            tracing = Tracing()
+            self._stack.callback(tracing.close)
+            observers.append(tracing)
+        return Facilities(sealer, observers, self._child_log)

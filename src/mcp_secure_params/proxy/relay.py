@@ -1,0 +1,195 @@
+"""Serves one server's clients: each message is checked, sent on, and its answer masked."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
+from mcp_secure_params.core.protocol import EXTENSION, IDENTIFIERS, Json, with_extensions
+from mcp_secure_params.core.rounds import Round
+from mcp_secure_params.core.sealing import Sealer
+from mcp_secure_params.proxy.background import report_bug
+from mcp_secure_params.proxy.bridge import forward
+from mcp_secure_params.proxy.calls import Call, Observer
+from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
+from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.eras import (
+    LOG_LEVELS,
+    MAY_ASK_FOR_INPUT,
+    MODERN,
+    NAMED_BY,
+    SERVER_INFO,
+    object_at,
+    with_meta,
+    without,
+    without_meta,
+    without_tasks,
+)
+from mcp_secure_params.proxy.in_flight import InFlight
+from mcp_secure_params.proxy.links import Links
+from mcp_secure_params.proxy.listening import listen
+from mcp_secure_params.proxy.screen import Screen
+from mcp_secure_params.proxy.tasks import Tasks
+from mcp_secure_params.proxy.tools import Tools
+from mcp_secure_params.transport.messages import Message, TransportError, error_response
+
+
+class Relay:
+    def __init__(
+        self, screen: Screen, links: Links, in_flight: InFlight, sealer: Sealer, observers: Sequence[Observer]
+    ) -> None:
+        self.screen, self.links, self.in_flight = screen, links, in_flight
+        self._sealer, self._observers = sealer, observers
+        self._tasks = Tasks(links, sealer)
+        self._tools = Tools(links, sealer, self._tasks)
+        self._handlers: dict[str, Callable[[Request], Awaitable[Message]]] = {
+            "initialize": self._introduce,
+            "server/discover": self._introduce,
+            "ping": self._ping,
+            "tools/list": self._tools.list,
+            "logging/setLevel": self._set_level,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._subscribe,
+            "subscriptions/listen": self._listen,
+            "tasks/list": self._tasks.list,
+            **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel", "tasks/result"), self._tasks.one),
+        }
+
+    async def answer(self, request: Request) -> Message:
+        """The response to `request`. Cancelling the task that awaits it cancels the request."""
+        policy = self.screen.policy
+        call = Call(policy.settings.name, request.caller, request.params, request.headers, time.time())
+        observers = self._observers if request.method == "tools/call" else ()
+        started = time.perf_counter()
+        try:
+            self.in_flight.enter(request, policy.limits)
+            for observer in observers:
+                observer.begin(call)
+            check_envelope(request)
+            if request.method == "tools/call":
+                response = await self._tools.call(request, call)
+            else:
+                policy.doors.check(request.method)
+                response = await self._handlers.get(request.method, self._pass_on)(request)
+            if "error" in response:
+                call.outcome = "error"
+                masker = request.masker or policy.sources.masker
+                response = error_response(None, masker.error(response["error"]))
+        except (Exception, asyncio.CancelledError) as error:
+            response = self._failed(request, call, error)
+        finally:
+            self.in_flight.leave(request)
+            for observer in observers:
+                observer.end(call, time.perf_counter() - started)
+        response["id"] = request.id
+        return response
+
+    async def tell(self, message: Message, session: Session | None) -> None:
+        """Take a client's notification or response. Raises a refusal for one that is malformed."""
+        MESSAGE_KEYS.check(message)
+        if session is None:
+            return  # a modern client has nothing to tell but cancellation, which its transport handles
+        method, params = message.get("method"), object_at(message, "params")
+        if method is None:
+            session.answered(message)
+        elif method == "notifications/initialized":
+            session.initialized = True
+            session.flush()
+        elif method == "notifications/cancelled":
+            cancel(session.requests, params)
+        # A request without an id would skip the checks, and a shared server must not take one client for all.
+        elif method.startswith("notifications/") and self.screen.policy.doors.passes(method):
+            link = session.link
+            if link and link.owner and link.opened and not link.opened.modern:
+                await link.opened.connection.send(message)
+
+    def _failed(self, request: Request, call: Call, error: BaseException) -> Message:
+        request.status = None
+        if isinstance(error, asyncio.CancelledError):
+            if request.interruption is None:
+                raise error
+            request.work.uncancel()
+            call.outcome, call.reason = (
+                "error",
+                object_at(object_at(request.interruption, "error"), "data").get("reason"),
+            )
+            return request.interruption
+        call.outcome = "error"
+        if isinstance(error, Refusal):
+            call.reason = error.reason.value
+            if error.reason is not Reason.UNKNOWN_ARGUMENT:
+                return error_response(None, error.as_error())
+            call.outcome = "tool_error"
+            kind = {} if request.session else {"resultType": "complete"}
+            return {"jsonrpc": "2.0", "result": {**error.as_tool_result(), **kind}}
+        if isinstance(error, TransportError):
+            call.reason = "upstream_failed"
+            message = "The server failed: " + (request.masker or self.screen.policy.sources.masker).text(str(error))
+        else:
+            report_bug(error)
+            call.reason, message = "internal_error", "The proxy failed; its log says where"
+        return error_response(None, {"code": INTERNAL_ERROR, "message": message, "data": {"reason": call.reason}})
+
+    async def _introduce(self, request: Request) -> Message:
+        """`initialize` and `server/discover`, from what the server said when its link was opened."""
+        opened, session = await (await self.links.choose(request)).ready(), request.session
+        offered = opened.capabilities if opened.modern == (session is None) else without_tasks(opened.capabilities)
+        offered = {**offered, "extensions": without(object_at(offered, "extensions"), *IDENTIFIERS)}
+        capabilities = with_extensions(self.screen.policy.doors.capabilities(offered), EXTENSION)
+        result = self.screen.policy.sources.masker.message({**opened.result, "capabilities": capabilities})
+        if session is None:
+            hints = {"resultType": "complete", "supportedVersions": [MODERN], "ttlMs": 0, "cacheScope": "private"}
+            return _result(with_meta(result | hints, {SERVER_INFO: opened.server_info}))
+        session.hello = dataclasses.replace(session.hello, version=min(session.hello.version, opened.version))
+        identity = {"protocolVersion": session.hello.version, "serverInfo": opened.server_info}
+        return _result(without_meta(result, SERVER_INFO) | identity)
+
+    async def _ping(self, request: Request) -> Message:
+        return _result({})
+
+    async def _set_level(self, request: Request) -> Message:
+        assert request.session
+        if (level := request.params.get("level")) not in LOG_LEVELS:
+            raise Refusal(Reason.MALFORMED, f"level must be one of {', '.join(LOG_LEVELS)}")
+        link = await self.links.choose(request)
+        request.session.log_level = level
+        if (await link.ready()).modern:
+            return _result({})
+        link.subscriptions.log_level = level
+        return await self._pass_on(request)
+
+    async def _subscribe(self, request: Request) -> Message:
+        assert request.session
+        subscriptions = (await self.links.choose(request)).subscriptions
+        change = subscriptions.subscribe if request.method == "resources/subscribe" else subscriptions.unsubscribe
+        return await change(without_meta(request.params, "progressToken"), request.session)
+
+    async def _listen(self, request: Request) -> Message:
+        return await listen(request, await self.links.choose(request), self._tasks)
+
+    async def _pass_on(self, request: Request) -> Message:
+        policy, params, round = self.screen.policy, request.params, None
+        if request.caller.id and request.method in MAY_ASK_FOR_INPUT:
+            subject = [policy.settings.name, request.caller.id, params.get(NAMED_BY[request.method])]
+            round = Round(self._sealer, request.method, subject, {}, policy.limits)
+            params = round.open(params)
+        response = await forward(await self.links.choose(request), request, params, self.links.carrier)
+        if (result := response.get("result")) is not None:
+            result = policy.sources.masker.message(result)
+            response["result"] = round.seal(result) if round else result
+        return response
+
+
+def cancel(requests: Mapping[str | int, Request], params: Json) -> None:
+    """Act on a client's `notifications/cancelled`."""
+    id = params.get("requestId")
+    if (type(id) is str or type(id) is int) and (request := requests.get(id)):
+        # Only the reason goes on: a second spelling of requestId could name another client's call.
+        request.cancellation = {key: params[key] for key in ("reason", "_meta") if key in params}
+        request.work.cancel()
+
+
+def _result(result: Json) -> Message:
+    return {"jsonrpc": "2.0", "result": result}

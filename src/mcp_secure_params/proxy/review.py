@@ -1,0 +1,112 @@
+"""Judges a policy against the live server before it is enforced, and sums up what it does."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from mcp_secure_params.core.errors import Refusal, SchemaError
+from mcp_secure_params.core.names import fold, quote
+from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
+from mcp_secure_params.core.schema import declared_names
+from mcp_secure_params.proxy.eras import object_at
+from mcp_secure_params.proxy.policy import Policy, Verdict
+from mcp_secure_params.proxy.settings import SettingsError
+from mcp_secure_params.proxy.upstream.handshake import Opened
+from mcp_secure_params.proxy.upstream.link import Link
+from mcp_secure_params.transport.messages import TransportError, encode
+
+# A summary names this many tools of a kind, and counts the rest.
+NAMED_TOOLS = 5
+
+
+async def review(policy: Policy, link: Link) -> list[str]:
+    """The lines of the summary. Raises SettingsError for a rule that cannot do what it was meant to."""
+    opened = await link.ready()
+    try:
+        await link.catalogue.refresh()
+    except Refusal as refusal:
+        raise TransportError(refusal.message) from None
+    tools = link.catalogue.tools
+    _check_matches(policy, tools)
+    verdicts = await policy.judge_all(link.catalogue, tools.values())
+    for verdict in verdicts:
+        if verdict.misfit:
+            raise SettingsError(f"{verdict.problem} in the tool {quote(verdict.listed['name'])}")
+    policy.warns = True
+    lines = [*_summary(policy, opened, verdicts), *_warnings(verdicts)]
+    return [policy.sources.masker.message(line) for line in lines]
+
+
+def parameter_names(listed: Json) -> frozenset[str]:
+    """The names in both of a tool's schemas, as far as they can be told."""
+    names: frozenset[str] = frozenset()
+    for schema in (object_at(listed, "inputSchema"), object_at(listed, SECURE_SCHEMA)):
+        try:
+            names |= declared_names(schema)
+        except SchemaError:
+            names |= frozenset(object_at(schema, "properties"))
+    return names
+
+
+def mentions(shown: object, name: str) -> bool:
+    """Whether a JSON value that the model sees has `name` as a word."""
+    return re.search(rf"(?:(?<![\w-])|(?<=\\n)){re.escape(name)}(?![\w-])", encode(shown).decode()) is not None
+
+
+def _check_matches(policy: Policy, tools: dict[str, Json]) -> None:
+    # Misspelt, a rule would leave the real parameter with the model.
+    settings = policy.settings
+    for name in sorted({*settings.hide, *settings.tools} - tools.keys()):
+        raise SettingsError(f"{settings.target} has no tool {quote(name)}{_suggestion(name, tools)}")
+    for tool, rules in ((None, settings.rules), *settings.tools.items()):
+        names = set().union(*map(parameter_names, tools.values() if tool is None else [tools[tool]]))
+        for name in sorted({*rules.bind, *rules.expose} - names):
+            whose = f"no tool of {settings.target} has a" if tool is None else f"the tool {quote(tool)} has no"
+            raise SettingsError(f"{whose} parameter {quote(name)}{_suggestion(name, names)}")
+
+
+def _suggestion(name: str, known: Collection[str]) -> str:
+    alike = [each for each in known if fold(each) == fold(name)] or difflib.get_close_matches(name, known)
+    if alike:
+        return f"; did you mean {' or '.join(map(quote, alike))}?"
+    return f"; it has {_some(sorted(known), 2 * NAMED_TOOLS)}" if known else ""
+
+
+def _summary(policy: Policy, opened: Opened, verdicts: list[Verdict]) -> Iterator[str]:
+    offered = [verdict.ruled for verdict in verdicts if verdict.ruled]
+    server = " ".join(str(opened.server_info.get(key, ""))[:60] for key in ("name", "version")).strip()
+    yield f"upstream {policy.settings.target} ({server}, MCP {opened.version}), {_tools(len(verdicts))}"
+    for name, count in Counter(name for ruled in offered for name in ruled.bind).items():
+        yield f"{name} is bound on {_tools(count)}"
+    secure = (name for ruled in offered if ruled.tool.secure for name in sorted(ruled.tool.secure.names))
+    for name, count in Counter(secure).items():
+        yield f"{name} comes from the host on {_tools(count)}"
+    if policy.settings.hide:
+        yield f"hidden: {_some(sorted(policy.settings.hide))}"
+    if not policy.doors.unknown_pass:
+        yield f"closed: {', '.join([*policy.doors.closed, 'unknown methods'])} (--allow opens them)"
+
+
+def _warnings(verdicts: list[Verdict]) -> Iterator[str]:
+    unsafe = [verdict for verdict in verdicts if verdict.problem]
+    for verdict in unsafe[: 4 * NAMED_TOOLS]:
+        yield f"warning: hiding {quote(verdict.listed['name'])}: {verdict.problem}"
+    if rest := unsafe[4 * NAMED_TOOLS :]:
+        yield f"warning: hiding {_tools(len(rest))} more"
+    telling: dict[str, list[str]] = {}
+    for ruled in (verdict.ruled for verdict in verdicts if verdict.ruled and verdict.ruled.has_values):
+        for name in sorted(ruled.tool.guarded.values()):
+            if mentions(ruled.tool.definition.get("description"), name):
+                telling.setdefault(name, []).append(ruled.tool.name)
+    for name, tools in telling.items():
+        yield f"warning: the model can read the name {name} in the description of {_some(tools)}"
+
+
+def _tools(count: int) -> str:
+    return "1 tool" if count == 1 else f"{count} tools"
+
+
+def _some(names: list[str], most: int = NAMED_TOOLS) -> str:
+    named = ", ".join(map(quote, names[:most]))
+    return named if len(names) <= most else f"{named} and {len(names) - most} more"

@@ -1,0 +1,101 @@
+"""A tool under one server's rules: who supplies each secure value, and whether a caller may use it."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
+from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.names import fold, quote
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.schema import from_text
+from mcp_secure_params.core.tool import compile_tool
+from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
+from mcp_secure_params.proxy.settings import Claim, Rules, Text
+from mcp_secure_params.proxy.sources import Sources, claim_of
+
+# Working out a text's type walks the schema, so the answer is kept for this many tenants a tool.
+TYPED_TEXTS = 4096
+
+
+class MisfitValue(SchemaError):
+    """A bound value does not fit a tool's schema."""
+
+
+class RuledTool:
+    def __init__(self, listed: Json, rules: Rules, sources: Sources) -> None:
+        """Raises SchemaError if the tool cannot be offered under these rules."""
+        optional = [name for name, exposure in rules.expose.items() if not exposure.required]
+        tool = compile_tool(listed, bind=rules.bind, expose=rules.expose, optional=optional)
+        self._sources = sources
+        self.bind = {name: source for name, source in rules.bind.items() if tool.bound and name in tool.bound.names}
+        self.expose = {name: rule for name, rule in rules.expose.items() if tool.secure and name in tool.secure.names}
+        self.names = frozenset({*self.bind, *self.expose})
+        """The ruled parameters that the tool has."""
+        self.has_values = bool(tool.secure or tool.bound)
+        # A ruled name is never the model's: the tool may take it unlisted, or have gained it since it was listed.
+        guarded = {fold(name): name for name in (*rules.bind, *rules.expose)} | dict(tool.guarded)
+        self.tool = dataclasses.replace(tool, guarded=guarded)
+        self._secret = [name for name, rule in (self.bind | self.expose).items() if rule.secret]
+        self._granted = {name: rule.in_claim for name, rule in self.expose.items() if rule.in_claim}
+        for mirror in tool.upstream_mirrors:
+            if mirror.path[0] in self._secret:
+                raise SchemaError(f"{quote(mirror.path[0])} is a secret, and the server wants it in a header")
+        self._constants: Json | None = None if self.bind else {}
+        if self.bind:
+            self._typed = functools.lru_cache(TYPED_TEXTS)(self._from_text)
+            self._check_fixed_values()
+
+    def supply(self, caller: Caller) -> Json:
+        """The bound values for a call by `caller`. Raises a refusal."""
+        if self._constants is not None:
+            return self._constants
+        assert self.tool.bound
+        values = {name: self._value(name, caller) for name in self.bind}
+        self.tool.bound.check(values)
+        return values
+
+    def authorize(self, values: Json, caller: Caller) -> None:
+        """Refuse the host's `values` unless the caller's token grants them."""
+        for name, path in self._granted.items():
+            if name in values:
+                granted, chosen = _as_list(claim_of(caller, path)), _as_list(values[name])
+                # To Python, True is 1. An empty list may mean "all" to the server.
+                allowed = {(type(each), repr(each)) for each in granted}
+                if not chosen or not allowed.issuperset((type(each), repr(each)) for each in chosen):
+                    raise Refusal(Reason.UNAUTHORIZED, f"The caller's token does not grant this {quote(name)}")
+
+    def reauthorize(self, values: Json, caller: Caller) -> None:
+        """Refuse `caller` the results of an earlier call, unless it could make one with the same `values` now."""
+        self.authorize(values, caller)
+        for name, source in self.bind.items():
+            if isinstance(source, Claim) and values.get(name) != self._value(name, caller):
+                raise Refusal(Reason.UNAUTHORIZED, f"The task was made for another {quote(name)}")
+
+    def masker(self, values: Json) -> Masker:
+        secrets = self.tool.secrets_in(values) + [values[name] for name in self._secret if name in values]
+        return Masker(secrets, values.values(), self._sources.masker)
+
+    def _value(self, name: str, caller: Caller) -> Any:
+        value = self._sources.value(name, self.bind[name], caller)
+        return self._typed(name, value) if isinstance(value, str) else value
+
+    def _from_text(self, name: str, text: str) -> Any:
+        assert self.tool.bound
+        return from_text(text, self.tool.bound.schema, name)
+
+    def _check_fixed_values(self) -> None:
+        assert self.tool.bound
+        fixed = [name for name, source in self.bind.items() if not isinstance(source, Claim)]
+        try:
+            values = {name: self._value(name, ANONYMOUS) for name in fixed}
+        except Refusal:
+            return  # a file is being rotated, and each call checks its values anyway
+        if fault := self.tool.bound.fault_in_part(values):
+            raise MisfitValue(f"the bound value of {fault}")
+        if all(isinstance(source, Text) for source in self.bind.values()):
+            self._constants = values
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,60 @@
+"""What a server says besides its responses passes here on its way to a client or to the log."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+from mcp_secure_params.core.limits import MIB
+from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.eras import object_at
+from mcp_secure_params.proxy.policy import Policy
+from mcp_secure_params.proxy.ruled_tool import RuledTool
+from mcp_secure_params.transport.messages import Message, encode
+
+# A child logs a call's values a moment after it answers, so the values of this many finished calls stay masked.
+RECENT_CALLS, RECENT_BYTES = 1024, 8 * MIB
+
+
+class Screen:
+    def __init__(self, policy: Policy, in_flight: Callable[[], Iterable[Masker]]) -> None:
+        self.policy = policy
+        self._in_flight = in_flight
+        self._recent: OrderedDict[tuple[RuledTool, Masker, bytes], Masker] = OrderedDict()
+        self._recent_bytes = 0
+
+    def masker_for(self, ruled: RuledTool, values: Json) -> Masker:
+        """The masker for a call, which is kept for the next call with the same values and for the log."""
+        key = (ruled, self.policy.sources.masker, encode(values))
+        if masker := self._recent.get(key):
+            self._recent.move_to_end(key)
+            return masker
+        masker = self._recent[key] = ruled.masker(values)
+        self._recent_bytes += len(key[2])
+        while len(self._recent) > RECENT_CALLS or self._recent_bytes > RECENT_BYTES:
+            self._recent_bytes -= len(self._recent.popitem(last=False)[0][2])
+        return masker
+
+    def any_call(self) -> Masker:
+        """The masker for what cannot be traced to one call."""
+        return Masker((), (), self.policy.sources.masker, *self._recent.values(), *self._in_flight())
+
+    def passed(self, message: Message, masker: Masker | None) -> Message | None:
+        """A server's request or notification, masked. None if it is behind a closed door."""
+        method = message["method"]
+        if not self.policy.doors.passes(method):
+            return None
+        masker = masker or self.any_call()
+        if method in ("notifications/tasks", "notifications/tasks/status"):
+            return {**message, "params": mask_task(object_at(message, "params"), masker)}
+        mask = masker.error if method == "notifications/message" else masker.message
+        return {**mask(message), "jsonrpc": "2.0", "method": method}
+
+
+def mask_task(task: Json, masker: Masker) -> Json:
+    """A task's state without any secure value. Its result and its questions are masked as they would be without one."""
+    masked = masker.error({key: value for key, value in task.items() if key not in ("result", "inputRequests")})
+    if "result" in task:
+        masked["result"] = masker.result(object_at(task, "result"))
+    if "inputRequests" in task:
+        masked["inputRequests"] = masker.message(task["inputRequests"])
+    return masked

@@ -1,0 +1,191 @@
+"""Connects to a server, and finds out which era to speak with it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.protocol import Json, declares_extension
+from mcp_secure_params.proxy.eras import (
+    LEGACY,
+    MODERN,
+    SERVER_INFO,
+    Hello,
+    modern_params,
+    object_at,
+    without,
+    without_tasks,
+)
+from mcp_secure_params.transport.connection import Connection, Receiver, Reply
+from mcp_secure_params.transport.messages import ConnectionLost, TransportError, notification
+from mcp_secure_params.transport.stdio_client import StdioConnection
+from mcp_secure_params.transport.targets import Command, Target
+
+# A first `uvx` or `npx` run downloads the server before it can answer.
+START_SECONDS = 120.0
+# Some legacy servers ignore a method that they do not know. After this long, they are sent `initialize` as well.
+PROBE_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Opened:
+    """A connection that is ready for requests, and what the server said of itself."""
+
+    connection: Connection
+    version: str
+    result: Json
+    """The result of `server/discover` or `initialize`, without the keys that only one of them has."""
+    server_info: Json
+    modern: bool
+    has_extension: bool
+
+    @property
+    def capabilities(self) -> Json:
+        return object_at(self.result, "capabilities")
+
+
+@dataclass(frozen=True, slots=True)
+class Dialer:
+    """All that it takes to reach one server."""
+
+    target: Target
+    limits: Limits
+    log: Callable[[str], None]
+    """Takes the lines that a child writes to its log."""
+    patience: float = START_SECONDS
+
+    async def open(self, hello: Hello, receiver: Receiver) -> Opened:
+        """Speak the era of `hello` if the server does, or else the other. Raises TransportError."""
+        # A stdio server keeps to the era of its first request, and may die of the other, so each try starts anew.
+        *tries, last = (_either_era, _legacy) if hello.version == MODERN else (_legacy_if_equal, _either_era, _legacy)
+        try:
+            async with asyncio.timeout(self.patience):
+                for handshake in tries:
+                    with suppress(_WrongEra):
+                        return await self._try(handshake, hello, receiver)
+                return await self._try(last, hello, receiver)
+        except TimeoutError:
+            raise TransportError(
+                f"{self.target} did not answer within {self.patience:g} s; is it an MCP server?"
+            ) from None
+
+    async def _try(self, handshake: "_Handshake", hello: Hello, receiver: Receiver) -> Opened:
+        connection = await self._connect(receiver)
+        try:
+            return await handshake(connection, hello)
+        except _Refused as refusal:
+            await connection.close()
+            raise TransportError(f"{self.target} {refusal}") from None
+        except BaseException:
+            await connection.close()
+            raise
+
+    async def _connect(self, receiver: Receiver) -> Connection:
+        sizes = self.limits.reply_bytes, self.limits.nesting
+        if isinstance(self.target, Command):
+            connection = StdioConnection(self.target, receiver, self.log, *sizes)
+            await connection.start()
+            return connection
+        # Imported here, so that a proxy for a command starts sooner.
+        from mcp_secure_params.transport.http_client import HttpConnection
+
+        return HttpConnection(self.target, receiver, *sizes)
+
+
+class _WrongEra(Exception):
+    """The server may do better in the other era."""
+
+
+class _Refused(Exception):
+    """The server is there, and will not talk to us."""
+
+
+_Handshake = Callable[[Connection, Hello], Awaitable[Opened]]
+
+
+async def _either_era(connection: Connection, hello: Hello) -> Opened:
+    probe = asyncio.create_task(_discover(connection, hello))
+    try:
+        if isinstance(connection, StdioConnection) and not (await asyncio.wait([probe], timeout=PROBE_SECONDS))[0]:
+            # A slow starter answers the probe first, or else refuses this.
+            with suppress(_Refused):
+                legacy = await _legacy(connection, hello)
+                return (probe.done() and probe.result()) or legacy
+        return await probe or await _legacy(connection, hello)
+    except TransportError:
+        if isinstance(connection, StdioConnection):
+            raise _WrongEra from None
+        raise
+    finally:
+        if not probe.cancel():
+            probe.exception()
+
+
+async def _legacy_if_equal(connection: Connection, hello: Hello) -> Opened:
+    """Stay legacy, unless only modern clients get the server's secure tools, as with Toolbox."""
+    try:
+        opened = await _legacy(connection, hello)
+        # Without a session a server cannot remember that we declared the extension.
+        if not (opened.has_extension and connection.has_session):
+            with suppress(TimeoutError):
+                modern = await asyncio.wait_for(_discover(connection, hello), PROBE_SECONDS)
+                if modern and modern.has_extension:
+                    raise _WrongEra
+    except ConnectionLost:
+        raise
+    except (TransportError, _Refused):
+        raise _WrongEra from None
+    return opened
+
+
+async def _discover(connection: Connection, hello: Hello) -> Opened | None:
+    """None for any answer from a live server but a modern one."""
+    message = _request("server/discover", modern_params({}, hello))
+    headers = {"mcp-protocol-version": MODERN, "mcp-method": "server/discover"}
+    try:
+        result = object_at((await connection.request(message, headers)).message, "result")
+    except TransportError as error:
+        if error.status is None:
+            raise
+        return None
+    versions = result.get("supportedVersions")
+    if not (isinstance(versions, list) and MODERN in versions):
+        return None
+    return _opened(connection, MODERN, result, object_at(object_at(result, "_meta"), SERVER_INFO))
+
+
+async def _legacy(connection: Connection, hello: Hello) -> Opened:
+    bridged = hello.version == MODERN
+    params = {
+        **hello.params,
+        "protocolVersion": LEGACY[-1] if bridged else hello.version,
+        "capabilities": without_tasks(hello.capabilities) if bridged else hello.capabilities,
+        "clientInfo": hello.info,
+    }
+    reply = await connection.request(_request("initialize", params))
+    result = object_at(reply.message, "result")
+    if (version := result.get("protocolVersion")) not in LEGACY:
+        raise _Refused(_why_not(reply))
+    connection.use_version(version)
+    await connection.send(notification("notifications/initialized"))
+    return _opened(connection, version, result, object_at(result, "serverInfo"))
+
+
+def _request(method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+
+
+def _opened(connection: Connection, version: str, result: Json, server_info: Json) -> Opened:
+    shared = without(result, "protocolVersion", "serverInfo", "supportedVersions", "resultType", "ttlMs", "cacheScope")
+    has_extension = declares_extension(object_at(result, "capabilities"))
+    server_info = server_info or {"name": "unnamed", "version": "0"}
+    return Opened(connection, version, shared, server_info, version == MODERN, has_extension)
+
+
+def _why_not(reply: Reply) -> str:
+    if reply.status in (401, 403):
+        return f"refused us (HTTP {reply.status}); check the credentials in its headers"
+    if error := object_at(reply.message, "error"):
+        return f"refused to initialize: {str(error.get('message'))[:200]}"
+    return f"speaks none of the protocol versions {LEGACY[0]} to {MODERN}"

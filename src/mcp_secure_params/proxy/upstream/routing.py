@@ -1,0 +1,135 @@
+"""Decides whose a server's notification or request is. What cannot be told to be a client's reaches no client."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from mcp_secure_params.core.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, Refusal
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at
+from mcp_secure_params.transport.messages import Message, error_response
+
+if TYPE_CHECKING:
+    from mcp_secure_params.proxy.upstream.link import Link
+
+# More than any person or model will answer, and a bound on a server that floods.
+MAX_QUESTIONS = 256
+# A cancelled request may go on logging, and for this long its lines could be mistaken for another's.
+CANCELLED_LOG_SECONDS = 60
+
+
+class Peer(Protocol):
+    """A client, or one of its requests, as a server's messages reach it."""
+
+    cancellation: Json
+    """The params with which the client cancelled the request."""
+
+    async def notify(self, message: Message) -> None: ...
+
+    async def ask(self, message: Message) -> Message:
+        """The client's response to a server's request."""
+
+
+@dataclass(slots=True)
+class Awaiting:
+    """A request that the server has not answered yet."""
+
+    id: int
+    method: str
+    peer: Peer | None
+    token: Any
+    """Its progress token, as the server knows it."""
+
+
+def cannot_ask(why: str) -> Message:
+    return error_response(None, {"code": METHOD_NOT_FOUND, "message": f"The client cannot be asked: {why}"})
+
+
+class Router:
+    def __init__(self, link: "Link") -> None:
+        self._link = link
+        self._by_id: dict[int, Awaiting] = {}
+        self._by_token: dict[str | int, Awaiting] = {}
+        self._questions: dict[str | int, asyncio.Task[None]] = {}
+        self._logs_unclear_until = 0.0
+
+    def expect(self, awaiting: Awaiting) -> None:
+        self._by_id[awaiting.id] = awaiting
+        if awaiting.token is not None:
+            self._by_token[_key(awaiting.token)] = awaiting
+
+    def forget(self, awaiting: Awaiting) -> None:
+        del self._by_id[awaiting.id]
+        if awaiting.token is not None:
+            self._by_token.pop(_key(awaiting.token), None)
+
+    def note_cancellation(self) -> None:
+        self._logs_unclear_until = time.monotonic() + CANCELLED_LOG_SECONDS
+
+    def cancel_questions(self) -> None:
+        for question in self._questions.values():
+            question.cancel()
+
+    async def route(self, message: Message, awaiting: Awaiting | None = None) -> None:
+        """`awaiting` is the request on whose HTTP stream the message came."""
+        method, params = message["method"], message.get("params") or {}
+        peer = awaiting.peer if awaiting else None
+        if "id" in message:
+            if len(self._questions) < MAX_QUESTIONS and message["id"] not in self._questions:
+                self._questions[message["id"]] = self._link.background.start(self._answer(message, peer))
+                await asyncio.sleep(0)  # so that it reaches the client ahead of what the server sent next
+            return
+        if method == "notifications/tools/list_changed":
+            self._link.catalogue.expire()
+        if method == "notifications/cancelled":
+            self._withdraw(_key(params.get("requestId")))
+        elif (subscription := object_at(params, "_meta").get(SUBSCRIPTION)) is not None:
+            await self._tell(self._by_id.get(subscription) if type(subscription) is int else None, message)
+        elif method == "notifications/progress":
+            await self._tell(self._by_token.get(_key(params.get("progressToken"))), message, self._link.owner)
+        elif self._link.subscriptions.concerns(method):
+            await self._link.subscriptions.notify(message)
+        elif peer:
+            await peer.notify(message)
+        else:
+            await self._tell(self._only_logger(method), message, self._link.owner)
+
+    async def _tell(self, awaiting: Awaiting | None, message: Message, otherwise: Peer | None = None) -> None:
+        if peer := awaiting.peer if awaiting else otherwise:
+            await peer.notify(message)
+
+    def _only_logger(self, method: str) -> Awaiting | None:
+        # A modern server logs only while it serves a request, so with one request in flight the line is that one's.
+        opened = self._link.opened
+        if method != "notifications/message" or not (opened and opened.modern and opened.connection.is_one_stream):
+            return None
+        working = (awaiting for awaiting in self._by_id.values() if awaiting.method != "subscriptions/listen")
+        first, second = next(working, None), next(working, None)
+        return None if second or time.monotonic() < self._logs_unclear_until else first
+
+    def _withdraw(self, id: str | int) -> None:
+        opened = self._link.opened
+        if question := self._questions.get(id):
+            question.cancel()
+        elif opened and opened.modern and type(id) is int and id in self._by_id:
+            opened.connection.fail(id, "the server ended the subscription")
+
+    async def _answer(self, message: Message, peer: Peer | None) -> None:
+        try:
+            peer = peer or self._link.owner
+            if message["method"] == "ping":
+                response: Message = {"jsonrpc": "2.0", "result": {}}
+            elif peer is None:
+                response = cannot_ask("several clients share this server")
+            else:
+                response = await peer.ask(message)
+        except Refusal as refusal:
+            response = error_response(None, {"code": INTERNAL_ERROR, "message": refusal.message})
+        finally:
+            del self._questions[message["id"]]
+        await (await self._link.ready()).connection.send({**response, "id": message["id"]})
+
+
+def _key(token: Any) -> str | int:
+    return token if type(token) is str or type(token) is int else repr(token)

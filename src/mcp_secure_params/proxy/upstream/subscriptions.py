@@ -1,0 +1,181 @@
+"""Change notifications, from either era's way of asking for them to every client that watches a link."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, without_meta
+from mcp_secure_params.proxy.upstream.handshake import Opened
+from mcp_secure_params.proxy.upstream.routing import cannot_ask
+from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
+
+if TYPE_CHECKING:
+    from mcp_secure_params.proxy.upstream.link import Link
+
+# Each may cost a stream to the server.
+MAX_RESOURCES = 1024
+# The pause before asking again for a stream that ended doubles between these.
+FIRST_PAUSE, MAX_PAUSE = 0.25, 30.0
+# How long a subscriber waits for a modern server to confirm.
+CONFIRM_SECONDS = 5.0
+
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+RESOURCE_UPDATED = "notifications/resources/updated"
+TASK_STATUS = "notifications/tasks/status"
+# Each kind of list, by its key in the filter of `subscriptions/listen`.
+LISTS = {"toolsListChanged": "tools", "promptsListChanged": "prompts", "resourcesListChanged": "resources"}
+
+_SHARED = frozenset({RESOURCE_UPDATED, TASK_STATUS, *(f"notifications/{kind}/list_changed" for kind in LISTS.values())})
+_DONE: Message = {"jsonrpc": "2.0", "result": {}}
+
+
+class Watcher(Protocol):
+    def changed(self, message: Message) -> None:
+        """Take a notification without waiting, so that a slow client holds up no other."""
+
+
+def changing_lists(capabilities: Json) -> Json:
+    """The filter for all the list changes that a server offers."""
+    return {key: True for key, kind in LISTS.items() if object_at(capabilities, kind).get("listChanged")}
+
+
+class Subscriptions:
+    def __init__(self, link: "Link") -> None:
+        self._link = link
+        self.watchers: set[Watcher] = set()
+        self.log_level: str | None = None
+        """What a legacy session asked for, to be asked again after a restart."""
+        self._resources: dict[str, set[Watcher]] = {}
+        self._streams: dict[str | None, _Stream] = {}
+        self._lost = False
+
+    def concerns(self, method: str) -> bool:
+        return method in _SHARED
+
+    async def notify(self, message: Message) -> None:
+        watchers = self.watchers
+        if message["method"] == RESOURCE_UPDATED and self._link.owner is None:
+            uri = str(object_at(message, "params").get("uri"))
+            watchers = set().union(*(some for parent, some in self._resources.items() if is_within(uri, parent)))
+        for watcher in list(watchers):
+            watcher.changed(message)
+        await asyncio.sleep(0)  # lets the watchers send, so that a burst does not overflow their queues
+
+    async def subscribe(self, params: Json, watcher: Watcher) -> Message:
+        uri, opened = _uri_in(params), await self._link.ready()
+        if uri not in self._resources and len(self._resources) >= MAX_RESOURCES:
+            raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {MAX_RESOURCES} subscribed resources")
+        self._resources.setdefault(uri, set()).add(watcher)
+        if opened.modern:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._stream(uri, {"resourceSubscriptions": [uri]}).heard.wait(), CONFIRM_SECONDS
+                )
+            return dict(_DONE)
+        response = await self._link.call("resources/subscribe", params)
+        if "result" not in response:
+            self._leave(uri, watcher)
+        return response
+
+    async def unsubscribe(self, params: Json, watcher: Watcher) -> Message:
+        opened = self._link.opened
+        if self._leave(_uri_in(params), watcher) and opened and not opened.modern:
+            return await self._link.call("resources/unsubscribe", params)
+        return dict(_DONE)
+
+    def remove(self, watcher: Watcher) -> None:
+        self.watchers.discard(watcher)
+        for uri in [uri for uri, watchers in self._resources.items() if watcher in watchers]:
+            self._link.background.start(self.unsubscribe({"uri": uri}, watcher))
+
+    def take_over(self, watcher: Watcher, old: "Subscriptions") -> None:
+        """Watch here the resources that `watcher` watched on another link."""
+        for uri in [uri for uri, watchers in old._resources.items() if watcher in watchers]:
+            self._resources.setdefault(uri, set()).add(watcher)
+        old.remove(watcher)
+
+    def start(self, opened: Opened) -> None:
+        """Ask a newly opened server for all that the last one was asked."""
+        lists = changing_lists(opened.capabilities)
+        if not opened.modern and opened.connection.has_session and not opened.connection.is_one_stream:
+            self._stream(None, None)
+        elif opened.modern and lists:
+            self._stream(None, lists)
+        for uri, watchers in self._resources.items():
+            self._link.background.start(self.subscribe({"uri": uri}, next(iter(watchers))))
+        if self.log_level and not opened.modern:
+            self._link.background.start(self._link.call("logging/setLevel", {"level": self.log_level}))
+        if self._lost and "toolsListChanged" in lists:
+            self._link.background.start(self.notify(notification("notifications/tools/list_changed")))
+
+    def stop(self) -> None:
+        self._lost = True
+        while self._streams:
+            self._streams.popitem()[1].task.cancel()
+
+    def _stream(self, uri: str | None, wanted: Json | None) -> "_Stream":
+        if uri not in self._streams:
+            self._streams[uri] = _Stream(self._link, wanted)
+        return self._streams[uri]
+
+    def _leave(self, uri: str, watcher: Watcher) -> bool:
+        """Returns whether no watcher of `uri` is left."""
+        self._resources.get(uri, set()).discard(watcher)
+        if self._resources.get(uri):
+            return False
+        self._resources.pop(uri, None)
+        if stream := self._streams.pop(uri, None):
+            stream.task.cancel()
+        return True
+
+
+class _Stream:
+    """Keeps open a modern `subscriptions/listen` for `wanted`, or else the GET stream of a legacy session."""
+
+    def __init__(self, link: "Link", wanted: Json | None) -> None:
+        self._link, self._wanted = link, wanted
+        self.cancellation: Json = {}
+        self.heard = asyncio.Event()
+        self.task = link.background.start(self._keep_open())
+
+    async def notify(self, message: Message) -> None:
+        self.heard.set()
+        if message["method"] != ACKNOWLEDGED and self._link.subscriptions.concerns(message["method"]):
+            params = without_meta(message.get("params") or {}, SUBSCRIPTION)
+            await self._link.subscriptions.notify(notification(message["method"], params or None))
+
+    async def ask(self, message: Message) -> Message:
+        return cannot_ask("no call is waiting")
+
+    async def _keep_open(self) -> None:
+        pause = FIRST_PAUSE
+        while opened := self._link.opened:
+            try:
+                if self._wanted is None:
+                    await opened.connection.listen()
+                elif "error" in await self._link.call("subscriptions/listen", {"notifications": self._wanted}, self):
+                    break
+                pause = FIRST_PAUSE
+            except TransportError as error:
+                # Some servers answer 404 for a GET that they do not offer, so that proves nothing of the session.
+                if error.status in (404, 405):
+                    break
+                if isinstance(error, ConnectionLost):
+                    self._link.lose(opened, str(error))
+            self._link.catalogue.expire()  # a change may go unheard until the stream is back
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, MAX_PAUSE)
+        self.heard.set()
+
+
+def _uri_in(params: Json) -> str:
+    if not isinstance(uri := params.get("uri"), str):
+        raise Refusal(Reason.MALFORMED, "uri must be a string")
+    return uri
+
+
+def is_within(uri: str, parent: str) -> bool:
+    # A server may report a change to a part of the resource that was subscribed to.
+    return uri == parent or uri.startswith(parent.rstrip("/") + "/")
