@@ -64,8 +64,13 @@ async def test_our_server_passes_over_http(serve):
 
 
 async def test_our_server_passes_over_stdio():
-    report = await judged((*SUBJECT, "sdk"))
-    assert having(report, Status.SKIPPED) == {checks.TASK_ECHO.name, checks.HEADERS_CHECKED.name}
+    probe = Probe("total", {"item": "anvil"}, {"tenant": "acme"})
+    report = await judged((sys.executable, str(ROOT / "examples/secure_server.py")), probe)
+    assert having(report, Status.SKIPPED) == {
+        checks.TASK_ECHO.name,
+        checks.HEADERS_CHECKED.name,
+        checks.STATE_BOUND.name,
+    }
 
 
 async def test_our_fastmcp_server_passes_and_its_tasks_too(serve):
@@ -89,10 +94,14 @@ async def test_the_plain_server_behind_the_proxy_fails_by_itself(serve):
     assert having(report, Status.FAILURE) == {checks.INITIALIZE.name, checks.ADVERTISED.name}
 
 
-async def test_our_client_passes():
-    report = await check_client([sys.executable, str(ROOT / "examples/conformance_client.py")], TIMEOUT)
+@pytest.mark.parametrize(
+    ("column", "script"),
+    [("SecureClient", "examples/conformance_client.py"), ("Proxy as a client", "tests/check/proxy_client.py")],
+)
+async def test_our_clients_pass(column, script):
+    report = await check_client([sys.executable, str(ROOT / script)], TIMEOUT)
     assert {it.status for check in report.checks for it in report.findings(check).values()} == {Status.SUCCESS}
-    assert_published("SecureClient", report)
+    assert_published(column, report)
 
 
 async def test_the_page_has_the_results_of_the_real_toolbox_server(tmp_path):

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from mcp_secure_params.check import wire
 from mcp_secure_params.check.wire import Exchange, header_value, part
@@ -31,7 +30,6 @@ class Session:
         self.modern, self.http = era == wire.MODERN, isinstance(target, Url)
         self.last_log = ""
         self.timed_out = False
-        self._version = era
         self._lost: str | None = None
         self._ids = itertools.count(1)
 
@@ -85,16 +83,16 @@ class Session:
         }
 
     def _headers(self, method: str, params: Message) -> dict[str, str]:
-        headers: dict[str, Any] = {"mcp-protocol-version": None if method == "initialize" else self._version}
-        if self.modern:
-            headers |= {"mcp-method": method, "mcp-name": header_value(params.get("name", params.get("taskId")))}
-        return {name: value for name, value in headers.items() if value is not None}
+        if not self.modern:
+            return {}
+        name = header_value(params.get("name", params.get("taskId")))
+        return {"mcp-protocol-version": self.era, "mcp-method": method, **({"mcp-name": name} if name else {})}
 
     async def _initialize(self) -> Exchange:
         params = {"protocolVersion": self.era, "capabilities": self._capabilities, "clientInfo": wire.INFO}
         exchange = await self.request("initialize", params)
         if exchange.succeeded:
-            self._version = header_value(exchange.result.get("protocolVersion")) or self.era
+            self._connection.use_version(header_value(exchange.result.get("protocolVersion")) or self.era)
             await self._send(notification("notifications/initialized"))
         return exchange
 
@@ -110,7 +108,7 @@ class Session:
         # If this goes astray, the next request shows it.
         with suppress(TransportError, TimeoutError):
             async with asyncio.timeout(self.timeout):
-                await self._connection.send(message, {"mcp-protocol-version": self._version})
+                await self._connection.send(message)
 
     def _log(self, text: str) -> None:
         self.last_log = text.strip().rpartition("\n")[2] or self.last_log
