@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+NPM_QUIET := npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
 
-.PHONY: demo test lint
+.PHONY: demo test test-system lint
 
 demo: .venv/.base
 	@$(BIN)/mcp-secure-params demo
 
 test: lint
 	$(BIN)/pytest -m "not system"
+
+test-system: .venv/.dev tests/system/node_modules/.installed
+	$(BIN)/pytest -m system
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -26,3 +30,10 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[dev]"
 	@touch $@ .venv/.base
+
+.venv-node/bin/node:
+	$(NPM_QUIET) tests/system/install_node.sh "$(CURDIR)/.venv-node"
+
+tests/system/node_modules/.installed: tests/system/package.json | .venv-node/bin/node
+	cd tests/system && PATH="$(CURDIR)/.venv-node/bin:$$PATH" $(NPM_QUIET) npm install --no-package-lock --ignore-scripts
+	@touch $@
