@@ -152,7 +152,8 @@ def test_a_file_of_version_1_means_this(load, tmp_path):
         allow={"prompts"},
         on_collision="discard",
     )
-    git = ServerSettings("git", Command(("mcp-server-git", "--port", "80"), {"DEBUG": "true"}, str(tmp_path / "repos")))
+    argv, withheld = ("mcp-server-git", "--port", "80"), {"ORDERS_TOKEN", "ORDERS_KEY"}
+    git = ServerSettings("git", Command(argv, {"DEBUG": "true"}, str(tmp_path / "repos"), withheld))
     assert load(VERSION_1) == Settings(
         {"orders": orders, "git": git},
         Address("0.0.0.0", 8080),
@@ -207,6 +208,16 @@ def test_variables_are_replaced_once_and_stay_text(load, typed, text, variables)
 def test_one_server_needs_no_other_servers_variables(load, monkeypatch):
     monkeypatch.delenv("ORDERS_KEY")
     assert list(load(VERSION_1, only="git").servers) == ["git"]
+
+
+def test_a_child_inherits_no_secret_of_a_server_that_is_left_out(load):
+    other = {
+        "headers": {"Authorization": "Bearer ${HEADER}"},
+        "bind": {"a": {"env": "SECRET"}, "b": {"env": "OPEN", "secret": False}, "c": "${PLAIN}"},
+        "tools": {"t": {"bind": {"d": {"value": "db://${DSN}", "secret": True}}}, "broken": []},
+    }
+    settings = load(json.dumps({"mcpServers": {"git": {"command": "x"}, "other": other}}), only="git")
+    assert settings.servers["git"].target.withheld == {"HEADER", "SECRET", "DSN"}
 
 
 def test_paths_are_relative_to_the_file_and_may_start_at_home(load, tmp_path, monkeypatch):

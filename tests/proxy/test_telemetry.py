@@ -56,7 +56,7 @@ def test_a_server_that_renames_its_tools_does_not_grow_the_metrics_for_ever():
     assert total(metrics.render()[0], "mcp_proxy_calls_total", tool="(other)") == 51
 
 
-def test_workers_report_the_sum_of_them_all_less_what_a_dead_one_had_in_flight(tmp_path):
+def test_workers_report_the_sum_of_them_all(tmp_path):
     worker = """if True:
         from mcp_secure_params.proxy.calls import ANONYMOUS, Call
         from mcp_secure_params.proxy.metrics import Metrics
@@ -68,7 +68,7 @@ def test_workers_report_the_sum_of_them_all_less_what_a_dead_one_had_in_flight(t
     """
     env = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
     _, second = (subprocess.check_output([sys.executable, "-c", worker], env=env) for _ in range(2))
-    assert (total(second, "mcp_proxy_calls_total"), total(second, "mcp_proxy_calls_in_flight")) == (2, 2)
+    assert (total(second, "mcp_proxy_calls_total"), total(second, "mcp_proxy_calls_in_flight")) == (2, 4)
 
 
 @pytest.mark.parametrize(

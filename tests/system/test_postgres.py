@@ -12,7 +12,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.processes import ROOT, free_port, listening
+from tests.support.issuer import Issuer
+from tests.support.processes import ROOT, free_port, listening, program
 from tests.support.wire import connect
 
 pytestmark = pytest.mark.system
@@ -124,3 +125,14 @@ def test_a_tenant_cannot_watch_the_sql_of_another(url, database):
         other.execute("select 'reactor'")
         activity = query(url, "acme", "select pid, query from pg_stat_activity").text
         assert str(other.info.backend_pid) in activity and "reactor" not in activity
+
+
+def test_behind_the_proxy_the_token_alone_decides_the_tenant(url):
+    port, command = free_port(), [program("mcp-secure-params"), "proxy", "--config", EXAMPLE / "proxy.yaml"]
+    with Issuer() as issuer:
+        env = os.environ | {"LISTEN": str(port), "ISSUER": issuer.url, "ORDERS_URL": url}
+        with listening(command, port, env=env):
+            for tenant, rows in OWN.items():
+                host = connect(f"http://127.0.0.1:{port}/mcp", capabilities={}, headers=issuer.headers(org_id=tenant))
+                assert "tenant_id" not in json.dumps(host.tools())
+                assert json.loads(host.call("query", {"sql": ITEMS}).text) == rows

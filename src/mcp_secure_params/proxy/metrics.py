@@ -6,14 +6,13 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.service import METRICS_VARIABLE
 
 # Each tool costs some twenty series, and a server may rename its tools without end.
 MAX_TOOLS = 500
 OTHER_TOOLS = "(other)"
 # From a local lookup to the default limit on a call.
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600)
-
-_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class Metrics:
@@ -70,7 +69,7 @@ class Metrics:
     def render(self) -> tuple[bytes, str]:
         """The body of /metrics, and its content type."""
         registry = self._registry
-        if directory := os.environ.get(_DIRECTORY_VARIABLE):
+        if directory := os.environ.get(METRICS_VARIABLE):
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry, directory)  # type: ignore[no-untyped-call]
         return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4

@@ -116,12 +116,13 @@ async def _serve_http(proxy: Proxy, load: Loader) -> None:
 
     async def serve() -> None:
         summary = await proxy.start()
-        async with listening(Listener(proxy), ip, address.port) as stop_accepting:
+        async with listening(listener := Listener(proxy), ip, address.port) as stop_accepting:
             _announce([] if worker else [*summary, _listening(proxy)])
             try:
                 await (until_orphaned() if worker else asyncio.Event().wait())
             finally:
                 stop_accepting()
+                await listener.settle()
                 await proxy.stop()
 
     try:

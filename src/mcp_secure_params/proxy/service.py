@@ -31,6 +31,7 @@ DRAIN_SECONDS = 25.0
 # How late an overdue call or an idle session may be noticed.
 SWEEP_SECONDS = 0.25
 WORKER_VARIABLE = "MCP_SECURE_PARAMS_WORKER"
+METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,4 +120,5 @@ def _without_secrets(target: Target, settings: Settings) -> Target:
     texts = {secret.text for secret in secrets}
     copies = [name for name, value in os.environ.items() if value in texts]
     named = [variable for secret in secrets for variable in secret.variables]
-    return dataclasses.replace(target, withheld=frozenset({KEY_VARIABLE, WORKER_VARIABLE, *named, *copies}))
+    ours = (KEY_VARIABLE, WORKER_VARIABLE, METRICS_VARIABLE)
+    return dataclasses.replace(target, withheld=target.withheld.union(ours, named, copies))

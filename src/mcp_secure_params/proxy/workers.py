@@ -10,11 +10,10 @@ from contextlib import suppress
 
 from mcp_secure_params.core.sealing import KEY_VARIABLE
 from mcp_secure_params.proxy.background import log
-from mcp_secure_params.proxy.service import WORKER_VARIABLE
+from mcp_secure_params.proxy.service import METRICS_VARIABLE, WORKER_VARIABLE
 
 # The pause before a worker that died is replaced.
 RESTART_SECONDS = 0.5
-_METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 async def supervise(count: int) -> None:
@@ -40,13 +39,13 @@ async def supervise(count: int) -> None:
             running.remove(worker)
             if not stopping.is_set():
                 log.warning("a worker exited with status %d; starting another", status)
-                _forget_gauges(worker.pid, env[_METRICS_VARIABLE])
+                _forget_gauges(worker.pid, env[METRICS_VARIABLE])
                 await asyncio.sleep(RESTART_SECONDS)
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
     with tempfile.TemporaryDirectory(prefix="mcp-secure-params-") as directory:
-        env = {KEY_VARIABLE: secrets.token_hex(32), **os.environ, WORKER_VARIABLE: "1", _METRICS_VARIABLE: directory}
+        env = {KEY_VARIABLE: secrets.token_hex(32), **os.environ, WORKER_VARIABLE: "1", METRICS_VARIABLE: directory}
         await asyncio.gather(*(keep_one(env) for _ in range(count)))
 
 

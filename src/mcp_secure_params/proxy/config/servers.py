@@ -117,7 +117,7 @@ def secret_variables(server: Node) -> Iterator[str]:
     """The variables of a server's headers and secret bindings. It need not be valid, since it may not be wanted."""
     yield from variables_in(headers) if (headers := server.members.get("headers")) else ()
     tools = server.members["tools"].members.values() if "tools" in server.members else ()
-    for bind in (rules.members["bind"] for rules in (server, *tools) if "bind" in rules.members):
+    for bind in (each.members["bind"] for each in (server, *tools) if "bind" in each.members):
         for source in bind.members.values():
             variable, secret = source.members.get("env"), source.members.get("secret")
             if FLAGS.get(str(secret.value).lower(), True) if secret else variable:
