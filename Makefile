@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 NPM_QUIET := npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
 
-.PHONY: demo test test-system lint
+.PHONY: bench demo test test-system lint
 
 demo: .venv/.base
 	@$(BIN)/mcp-secure-params demo
@@ -13,6 +13,9 @@ test: lint
 
 test-system: .venv/.dev tests/system/node_modules/.installed
 	$(BIN)/pytest -m system
+
+bench: .venv/.dev
+	@$(BIN)/python -m bench $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,38 +1,76 @@
-"""The CPU time of this process for two ways of making a call, measured in turns, since a machine's speed drifts."""
+"""Contenders are measured in turns, since a machine's speed drifts, and compared round by round."""
 
-import itertools
-import statistics
-import sys
-import time
-from pathlib import Path
+from dataclasses import dataclass
+from statistics import median
 
-from mcp import StdioServerParameters
-
-TARGET = 1.10
+# A JIT, a cache or a pool needs about this many rounds to settle.
+WARM_UP_ROUNDS = 2
+# A ratio near 1 needs many short turns: each round is cut into this many, of a fortieth of its length.
+SHORT_TURNS = 8
 
 
-def bench_server(kind):
-    """The server of server_cost.py, "plain" or "secure". Its tools do nothing, which is the worst case for a ratio."""
-    script = Path(__file__).with_name("server_cost.py")
-    return StdioServerParameters(command=sys.executable, args=[str(script), "serve", "sdk", kind])
+@dataclass(frozen=True)
+class Plan:
+    seconds: float = 1.0
+    rounds: int = 7
+
+    def short(self):
+        return Plan(self.seconds / 40, self.rounds * SHORT_TURNS)
 
 
-async def compare(theirs, ours, rounds, calls):
-    """Microseconds a call for each, and the median of the rounds' ratios. Each is an async function of a new number."""
-    numbers, times = itertools.count(), {theirs: [], ours: []}
+@dataclass
+class Series:
+    """One contender's figures, a dict for each round."""
+
+    name: str
+    rounds: list
+
+    def median(self, figure):
+        return median(each[figure] for each in self.rounds)
+
+
+@dataclass
+class Comparison:
+    path: str
+    figure: str
+    ours: Series
+    theirs: Series
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def ratio(self):
+        pairs = zip(self.ours.rounds, self.theirs.rounds, strict=True)
+        return median(ours[self.figure] / theirs[self.figure] for ours, theirs in pairs)
+
+    @property
+    def met(self):
+        """None where there is no target."""
+        if self.at_least:
+            return self.ratio >= self.at_least
+        return self.ratio <= self.at_most if self.at_most else None
+
+
+def order(names, rounds):
+    """The names once a round, reversed in every other round."""
     for turn in range(rounds):
-        for call in (theirs, ours) if turn % 2 else (ours, theirs):
-            start = time.process_time()
-            for number in itertools.islice(numbers, calls):
-                await call(number)
-            times[call].append((time.process_time() - start) / calls * 1e6)
-    ratio = statistics.median(mine / base for base, mine in zip(times[theirs], times[ours], strict=True))
-    return statistics.median(times[theirs]), statistics.median(times[ours]), ratio
+        yield from reversed(names) if turn % 2 else names
 
 
-def report(rows):
-    """Print the results of `compare`, by label."""
-    print(f"{'':26}{'theirs µs':>10}{'ours µs':>9}{'ratio':>7}")
-    for label, (theirs, ours, ratio) in rows.items():
-        print(f"{label:26}{theirs:10.0f}{ours:9.0f}{ratio:7.2f}")
-    print(f"worst ratio {max(ratio for _, _, ratio in rows.values()):.2f}; the target is at most {TARGET:.2f}")
+def in_turns(measures, rounds):
+    """A Series for each of `measures`, which maps a name to a function that returns one round's figures."""
+    series = {name: Series(name, []) for name in measures}
+    for name in order(list(measures), rounds):
+        series[name].rounds.append(measures[name]())
+    return list(series.values())
+
+
+def race(drivers, plan):
+    """A Series for each driver, by name, after a warm-up."""
+    for driver in drivers.values():
+        driver.round(plan.seconds * WARM_UP_ROUNDS)
+    return in_turns({name: lambda d=driver: d.round(plan.seconds) for name, driver in drivers.items()}, plan.rounds)
+
+
+def cheapest(figure, *series):
+    return min(series, key=lambda each: each.median(figure))

@@ -1,0 +1,69 @@
+"""The other products: how each is installed, and its fastest ordinary command.
+
+FastMCP and Toolbox come with the `dev` extra. The rest go under bench/.peers when a row first needs them.
+"""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+
+from bench.calls import Failure
+from bench.stage import PORT, script
+from tests.support.processes import ROOT, toolbox_command
+
+FOLDER = ROOT / "bench" / ".peers"
+# It needs `mcp` 1, so it has an environment of its own. Uvicorn is faster with the last two.
+MCP_PROXY = ("mcp-proxy==0.13.0", "mcp==1.30.0", "uvicorn==0.58.0", "httptools==0.9.0", "uvloop==0.24.0")
+SUPERGATEWAY = "supergateway@4.0.0"
+
+
+def versions():
+    names = [f"Toolbox {version('toolbox-server')}", f"FastMCP {version('fastmcp')}", f"`mcp` {version('mcp')}"]
+    return ", ".join([*names, MCP_PROXY[0].replace("==", " "), SUPERGATEWAY.replace("@", " ")])
+
+
+def toolbox(stage, url):
+    parameters = [{"name": name, "type": "string", "description": name} for name in ("query", "tenant")]
+    parameters[1]["secure"] = True
+    source = {"kind": "http", "baseUrl": url.removesuffix("/mcp"), "allowPrivateNetworks": True}
+    tool = {"kind": "http", "source": "upstream", "method": "POST", "path": "/plain", "description": "Look up."}
+    tool |= {"requestBody": '{"query":"{{.query}}","tenant":"{{.tenant}}"}', "bodyParams": parameters}
+    config = stage.file({"sources": {"upstream": source}, "tools": {"lookup": tool}})
+    quiet = ["--disable-version-check", "--disable-reload", "--log-level", "error"]
+    return [toolbox_command(stage.folder)[0], "--config", config, "--address", "127.0.0.1", "--port", PORT, *quiet]
+
+
+def fastmcp(port, *target):
+    """Its two configurations, by name."""
+    kinds = {"FastMCP, one upstream session": "shared", "FastMCP, defaults": "default"}
+    return {name: script("fastmcp_proxy.py", kind, port, *target) for name, kind in kinds.items()}
+
+
+def mcp_proxy(command):
+    venv = FOLDER / "venv"
+    pip = [venv / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *MCP_PROXY]
+    _install(MCP_PROXY[0], [sys.executable, "-m", "venv", "--clear", venv], pip)
+    return [venv / "bin/mcp-proxy", "--log-level", "ERROR", "--port", PORT, "--", *command]
+
+
+def supergateway(command):
+    if not (shutil.which("node") and shutil.which("npm")):
+        raise Failure("supergateway needs Node 20 or later, with npm; install them, or leave out the row `gateways`")
+    quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
+    _install(SUPERGATEWAY, ["npm", "install", "--prefix", FOLDER, "--ignore-scripts", *quiet, SUPERGATEWAY])
+    node = ["node", "--require", ROOT / "bench/loopback.cjs", FOLDER / "node_modules/.bin/supergateway"]
+    options = ["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none", "--port", PORT]
+    return [*node, "--stdio", f"exec {shlex.join(command)}", *options]
+
+
+def _install(name, *commands):
+    done = FOLDER / f"{name}.installed"
+    if not done.exists():
+        print(f"installing {name}", file=sys.stderr)
+        FOLDER.mkdir(exist_ok=True)
+        for command in commands:
+            if subprocess.run(command, stdout=sys.stderr).returncode:
+                raise Failure(f"could not install {name}")
+        done.touch()
