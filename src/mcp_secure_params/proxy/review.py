@@ -67,7 +67,7 @@ def _check_matches(policy: Policy, tools: dict[str, Json]) -> None:
 
 
 def _suggestion(name: str, known: Collection[str]) -> str:
-    alike = [each for each in known if fold(each) == fold(name)] or difflib.get_close_matches(name, known)
+    alike = [each for each in sorted(known) if fold(each) == fold(name)] or difflib.get_close_matches(name, known)
     if alike:
         return f"; did you mean {' or '.join(map(quote, alike))}?"
     return f"; it has {_some(sorted(known), 2 * NAMED_TOOLS)}" if known else ""

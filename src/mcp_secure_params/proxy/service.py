@@ -21,7 +21,7 @@ from mcp_secure_params.proxy.policy import Policy
 from mcp_secure_params.proxy.relay import Relay
 from mcp_secure_params.proxy.review import review
 from mcp_secure_params.proxy.screen import Screen
-from mcp_secure_params.proxy.settings import ServerSettings, Settings, SettingsError, Text
+from mcp_secure_params.proxy.settings import ServerSettings, Settings, Text
 from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.transport.messages import TransportError, error_response, notification
 from mcp_secure_params.transport.targets import Command, Target
@@ -75,8 +75,8 @@ class Service:
         """Judge `policy` against the live server, and summarise it. Raises SettingsError or TransportError."""
         try:
             return await review(policy, self.links.main)
-        except (TransportError, SettingsError) as error:
-            raise type(error)(policy.sources.masker.text(str(error))) from None
+        except TransportError as error:
+            raise TransportError(policy.sources.masker.text(str(error))) from None
 
     def enforce(self, policy: Policy) -> None:
         changed = policy.settings != self.screen.policy.settings

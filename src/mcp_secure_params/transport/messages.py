@@ -12,8 +12,16 @@ Buffer = bytes | bytearray
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 
-# A float would round 0.10000000000000000001 and overflow on 1e400.
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+def _fraction(text: str) -> Decimal:
+    # A float would round 0.10000000000000000001 and overflow on 1e400.
+    number = Decimal(text)
+    if ("e" in text or "E" in text) and (parts := number.as_tuple()).exponent == 0:
+        return Decimal((parts.sign, (*parts.digits, 0), -1))  # or 1.5e1 would be written as the integer 15
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_fraction).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -80,7 +88,7 @@ def _parse(data: Buffer, max_nesting: int) -> Any:
             return _decode(data)
         except msgspec.DecodeError:
             # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
-            return json.loads(data.decode(), parse_float=Decimal, parse_constant=_refuse_constant)
+            return json.loads(data.decode(), parse_float=_fraction, parse_constant=_refuse_constant)
     except RecursionError:
         problem = MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting")
     except (ValueError, ArithmeticError):
@@ -103,11 +111,20 @@ def _fault_in(message: Message, id: str | int | None) -> str | None:
             return "A request's id must be a string or an integer"
         if "result" in message or "error" in message:
             return "A message cannot be both a request and a response"
-    elif (type(message.get("result")) is dict) == (type(message.get("error")) is dict):
+    elif not _has_one_outcome(message):
         return "A response must have either a result or an error, as an object"
     elif id is None and message.get("id") is not None:
         return "A response's id must be a string or an integer"
     return None
+
+
+def _has_one_outcome(response: Message) -> bool:
+    if "result" in response and "error" in response:
+        # Some encoders write the one that does not apply as null.
+        unused = "error" if response["error"] is None else "result"
+        if response.pop(unused) is not None:
+            return False
+    return type(response.get("result", response.get("error"))) is dict
 
 
 def _too_deep(data: Buffer, message: Message, max_nesting: int) -> bool:

@@ -11,7 +11,7 @@ from mcp_secure_params.proxy.calls import Caller
 from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import LEGACY, MODERN, QUESTIONS, object_at, without
+from mcp_secure_params.proxy.eras import LEGACY, MODERN, QUESTIONS, Hello, object_at, without
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.http_server import Exchange
@@ -30,6 +30,8 @@ _STATUS = {
 }
 # A 401 or a 403 from the server concerns our credentials, and would send the client off to renew its own.
 _PASSED_STATUSES = (200, 400, 404)
+# Toolbox's legacy clients never send a session id back, and these are all that they use.
+_NEED_NO_SESSION = frozenset({"notifications/initialized", "tools/list", "tools/call"})
 
 
 class Rejection(Exception):
@@ -75,6 +77,8 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     elif message.get("method") == "initialize" and "id" in message:
         await _initialize(exchange, service, caller, message, sticky)
         return
+    elif SESSION_HEADER not in headers and message.get("method") in _NEED_NO_SESSION:
+        session = _single_use_session(exchange, service, caller, message.get("id"))
     else:
         session = _session(exchange, service, caller, message.get("id"))
     if "method" not in message or "id" not in message:
@@ -134,11 +138,23 @@ async def _initialize(exchange: Exchange, service: Service, caller: Caller, mess
 def _session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None = None) -> Session:
     if (session_id := exchange.headers.get(SESSION_HEADER)) is None:
         raise Rejection(400, "Send initialize first, and then its Mcp-Session-Id with each message", id=id)
-    if exchange.headers.get("mcp-protocol-version", LEGACY[-1]) not in LEGACY:
-        raise Rejection(400, f"In a session, MCP-Protocol-Version must be one of {', '.join(LEGACY)}", id=id)
+    _legacy_version(exchange, id)
     if (session := service.sessions.find(session_id, caller)) is None:
         raise Rejection(404, "There is no such session; send initialize again", id=id)
     return session
+
+
+def _single_use_session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None) -> Session:
+    """For one request of a client with no known capabilities. It shares the link of the modern clients."""
+    session = Session(Hello(_legacy_version(exchange, id)), caller, service.screen)
+    session.link = service.links.main
+    return session
+
+
+def _legacy_version(exchange: Exchange, id: str | int | None) -> str:
+    if (version := exchange.headers.get("mcp-protocol-version", LEGACY[-1])) not in LEGACY:
+        raise Rejection(400, f"In a session, MCP-Protocol-Version must be one of {', '.join(LEGACY)}", id=id)
+    return version
 
 
 async def _stream(exchange: Exchange, session: Session, caller: Caller) -> None:

@@ -6,7 +6,6 @@ import time
 from collections import deque
 
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.background import Background
 from mcp_secure_params.proxy.calls import Caller
 from mcp_secure_params.proxy.downstream.request import Channel, Request, for_client
 from mcp_secure_params.proxy.eras import Hello
@@ -41,7 +40,7 @@ class Session:
         self._questions: dict[str | int, asyncio.Future[Message]] = {}
         # Unlike those of an earlier run of this session, on this replica or another.
         self._ids = itertools.count(time.time_ns() // 1000)
-        self._background = Background()
+        self._flushing: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
@@ -73,8 +72,8 @@ class Session:
 
     def flush(self) -> None:
         """Start sending what is waiting, if there is a stream for it."""
-        if self._backlog and self.initialized and not self._background:
-            self._background.start(self._send_backlog())
+        if self._backlog and self.initialized and (self._flushing is None or self._flushing.done()):
+            self._flushing = asyncio.create_task(self._send_backlog())
 
     async def notify(self, message: Message) -> None:
         if passed := for_client(message, self._screen, None, self.tasks):
@@ -109,7 +108,8 @@ class Session:
         self.initialized = False
         for request in self.requests.values():
             request.work.cancel()
-        await self._background.cancel()
+        if self._flushing:
+            self._flushing.cancel()
         if self.link:
             self.link.subscriptions.remove(self)
             if self.link.owner is self:

@@ -126,6 +126,9 @@ async def _legacy_if_equal(connection: Connection, hello: Hello) -> Opened:
     """Stay legacy, unless only modern clients get the server's secure tools, as with Toolbox."""
     try:
         opened = await _legacy(connection, hello)
+        # Over stdio Toolbox stays in the era of its first request, where only its name shows that it has more to offer.
+        if connection.is_one_stream and not opened.has_extension and opened.server_info.get("name") == "Toolbox":
+            raise _WrongEra
         # Without a session a server cannot remember that we declared the extension.
         if not (opened.has_extension and connection.has_session):
             with suppress(TimeoutError):

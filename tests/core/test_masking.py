@@ -1,0 +1,59 @@
+import base64
+import json
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcp_secure_params.core.masking import Masker
+
+SECRETS = st.text(st.characters(codec="utf-8", exclude_characters="*"), min_size=8, max_size=24).filter(str.strip)
+
+
+def text_result(text, **more):
+    return {"content": [{"type": "text", "text": text}], **more}
+
+
+@given(SECRETS, st.sampled_from([str, json.dumps, repr, quote, quote_plus, lambda text: json.dumps(json.dumps(text))]))
+def test_a_secret_is_masked_however_it_is_escaped(secret, escape):
+    masked = Masker([secret]).result(text_result(f"<{escape(secret)}>"))["content"][0]["text"]
+    assert "***" in masked and escape(secret) not in masked
+
+
+@given(
+    SECRETS, st.binary(max_size=5), st.binary(max_size=5), st.sampled_from([base64.b64encode, base64.urlsafe_b64encode])
+)
+def test_a_secret_is_masked_at_any_place_inside_base64(secret, before, after, encode):
+    left, _, right = Masker([secret]).message(encode(before + secret.encode() + after).decode()).partition("***")
+    assert len(left) <= len(before) * 4 // 3 + 1 and len(right.rstrip("=")) <= len(after) * 4 // 3 + 2
+
+
+def test_a_short_value_is_masked_only_as_a_word():
+    assert Masker(others=["eu", 42]).text("eu neutral eu-west a%20eu 42 420") == "*** neutral ***-west a%20*** *** 420"
+
+
+def test_overlapping_secrets_leave_no_tail():
+    assert Masker(["abcdefgh", "efghijkl"]).text("<abcdefghijkl>") == "<***>"
+
+
+def test_a_value_that_is_a_word_of_the_protocol_leaves_the_message_readable():
+    result = text_result("text", isError=True, structuredContent={"text": "text"})
+    assert Masker(others=["text"]).result(result) == text_result("***", isError=True, structuredContent={"***": "***"})
+
+
+def test_two_masked_keys_stay_two_and_a_secret_number_is_masked():
+    masked = Masker(["secret-1", "secret-2", 12345678]).result(
+        {"structuredContent": {"secret-1": 1, "secret-2": 12345678}}
+    )
+    assert masked == {"structuredContent": {"***": 1, "****": "***"}}
+
+
+@pytest.mark.parametrize("text", ["tenant-a is data", "half a pair \ud83d"])
+def test_a_result_without_secrets_keeps_its_text(text):
+    assert Masker(["secret-1"], ["tenant-a"]).result(text_result(text)) == text_result(text)
+
+
+def test_a_masker_masks_what_its_bases_do_and_never_shows_it():
+    masker = Masker((), ["tenant-a"], Masker(["secret-1"]), Masker((), ["region-b"]))
+    assert masker.text("tenant-a secret-1 region-b") == "*** *** ***" and "tenant" not in repr(masker)
