@@ -1,24 +1,30 @@
 """Measure mcp-secure-params beside its peers, and print the tables of docs/performance.md."""
 
 import argparse
+import shutil
 import sys
 import time
+import traceback
 from pathlib import Path
 
 if sys.platform != "linux":
     sys.exit("error: the benchmark needs Linux, to pin processes to cores and read their CPU time")
 
-import shutil
-
 from msgspec import json
 
-from bench import machine, peers, report
+from bench import chart, machine, peers, report
 from bench.calls import Failure
-from bench.rows import http
+from bench.rows import client, commands, frameworks, http, server, sizes, stdio
 from bench.stage import Stage
 from bench.turns import Plan
+from tests.support.processes import ROOT
 
-ROWS = {row.__name__: row for row in (*(http.toolbox, http.fastmcp, http.production, http.gateways, http.inputs),)}
+PROXY_ROWS = http.toolbox, http.fastmcp, http.production, http.gateways, stdio.stdio, stdio.start, sizes.sizes
+# The frameworks are last, since importing them slows this process's garbage collector.
+OTHER_ROWS = server.server, client.client, http.inputs, commands.commands, frameworks.frameworks
+ROWS = {row.__name__: row for row in (*PROXY_ROWS, *OTHER_ROWS)}
+PAGE = ROOT / "docs" / "performance.md"
+BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 
 
 def parse(arguments):
@@ -32,7 +38,10 @@ def parse(arguments):
         "--rounds", type=int, default=Plan.rounds, help="rounds for each product (default: %(default)s)"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's figures")
+    parser.add_argument("--docs", action="store_true", help="put the tables and the chart into docs/performance.md")
     options = parser.parse_args(arguments)
+    if options.docs and options.rows:
+        parser.error("--docs needs every row, so name none")
     options.rows = options.rows or list(ROWS)
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
@@ -41,6 +50,12 @@ def parse(arguments):
     if len(machine.CORES) < 2 or not shutil.which("taskset"):
         parser.error("the benchmark needs two cores, and `taskset` from util-linux")
     return options
+
+
+def publish(tables, svg):
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(BEGIN)
+    PAGE.write_text(f"{before}{BEGIN}\n\n{tables}\n\n{END}{rest.partition(END)[2]}", encoding="utf-8")
+    PAGE.with_suffix(".svg").write_text(svg, encoding="utf-8")
 
 
 def main(arguments=None):
@@ -52,17 +67,20 @@ def main(arguments=None):
         try:
             with machine.on_driver_core(), Stage() as stage:
                 results[name] = list(ROWS[name](stage, plan))
-        except (Failure, AssertionError, OSError) as error:
-            print(f"{name}: FAILED: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        except Exception as error:  # the other rows are still worth having
+            trace = traceback.format_exception_only if isinstance(error, Failure) else traceback.format_exception
+            print(f"{name} failed: {''.join(trace(error))}", file=sys.stderr)
         else:
             print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
-    setting = f"{machine.description()}. {peers.versions()}. Medians of {plan.rounds} rounds of {plan.seconds:g} s."
+    setting = f"{machine.description()}. {peers.versions()}. `--seconds {plan.seconds:g} --rounds {plan.rounds}`."
     tables = report.markdown(results, setting)
     print(tables)
     if options.json:
         options.json.write_bytes(json.format(json.encode(report.document(results, setting))))
     if results.keys() != set(options.rows):
         return 1
+    if options.docs:
+        publish(tables, chart.svg(results))
     return 0
 
 

@@ -8,6 +8,9 @@ from msgspec import json
 from tests.support.wire import EXTENSION, MODERN, Wire
 
 CAPABILITIES = {"extensions": {EXTENSION: {}, "com.google.cloud/toolbox.v1": {}}}
+MANY = 10**9
+"""With this many tenants, every call has a new one."""
+SECRET = "sk-<N>-0123456789abcdefghijklmnopqrstuv"
 
 
 class Failure(Exception):

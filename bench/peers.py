@@ -64,6 +64,7 @@ def _install(name, *commands):
         print(f"installing {name}", file=sys.stderr)
         FOLDER.mkdir(exist_ok=True)
         for command in commands:
-            if subprocess.run(command, stdout=sys.stderr).returncode:
-                raise Failure(f"could not install {name}")
+            run = subprocess.run(command, capture_output=True, text=True)
+            if run.returncode:
+                raise Failure(f"could not install {name}: {run.stderr[-2000:]}")
         done.touch()

@@ -52,7 +52,10 @@ def document(results, setting):
 
 
 def _contenders(row):
-    return {id(series): series for each in row for series in (each.ours, each.theirs)}.values()
+    """Each once, and without the libraries, whose latency is the SDK's."""
+    return {
+        id(series): series for each in row if each.figure != "cpu_us" for series in (each.ours, each.theirs)
+    }.values()
 
 
 def _cells(each):

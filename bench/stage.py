@@ -58,9 +58,9 @@ class Stage(ExitStack):
         options = {"env": self.env, "cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": self._log}
         return self.enter_context(listening(command, port, **options)), port
 
-    def url(self, command):
-        """Serve `command` away from the product's core."""
-        return f"http://127.0.0.1:{self.listen(command, DRIVER_CORE)[1]}/mcp"
+    def url(self, command, core=DRIVER_CORE):
+        """Serve `command`, which is not being measured."""
+        return f"http://127.0.0.1:{self.listen(command, core)[1]}/mcp"
 
     def http_upstream(self, *options):
         return self.url(script("upstream.py", "--port", PORT, *options))

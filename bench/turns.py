@@ -5,17 +5,21 @@ from statistics import median
 
 # A JIT, a cache or a pool needs about this many rounds to settle.
 WARM_UP_ROUNDS = 2
-# A ratio near 1 needs many short turns: each round is cut into this many, of a fortieth of its length.
-SHORT_TURNS = 8
+# What a library may cost, as a multiple of the plain SDK.
+LIBRARY_TARGET = 1.10
 
 
 @dataclass(frozen=True)
 class Plan:
     seconds: float = 1.0
-    rounds: int = 7
+    rounds: int = 5
 
-    def short(self):
-        return Plan(self.seconds / 40, self.rounds * SHORT_TURNS)
+    def shorter(self, times):
+        return Plan(self.seconds / times, self.rounds)
+
+    def in_short_turns(self):
+        """A ratio near 1 shows only if the turns are shorter than the machine's drift."""
+        return Plan(self.seconds / 40, self.rounds * 12)
 
 
 @dataclass

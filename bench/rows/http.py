@@ -3,7 +3,8 @@
 import secrets
 
 from bench import peers
-from bench.calls import Calls, Failure
+from bench.calls import MANY, SECRET, Calls, Failure
+from bench.drivers import CONNECTIONS
 from bench.stage import PORT, script, stdio_upstream
 from bench.turns import Comparison, cheapest, race
 from mcp_secure_params.proxy.auth import MAX_CACHED_LENGTH
@@ -14,7 +15,7 @@ from tests.support.wire import LEGACY
 
 RATE = "calls_per_cpu_second"
 PLAIN = "Ours, plain path"
-CALLERS, TENANTS, SECRETS, DEPTH, RESULT_BYTES = 1000, 1_000_000, 50, 20, 20_000
+CALLERS, SECRETS, DEPTH, RESULT_BYTES = 1000, 50, 20, 20_000
 
 
 def exposing(stage, target, **calls):
@@ -54,8 +55,9 @@ def fastmcp(stage, plan):
     url = stage.http_upstream()
     drivers = {name: stage.http(command, Calls(channel=None)) for name, command in peers.fastmcp(PORT, url).items()}
     ours, *theirs = race({"Ours": exposing(stage, url), **drivers}, plan)
+    best = cheapest("cpu_us", *theirs)
     for each in theirs:
-        yield Comparison("HTTP to HTTP", RATE, ours, each, at_least=25)
+        yield Comparison("HTTP to HTTP", RATE, ours, each, at_least=25 if each is best else None)
 
 
 def production(stage, plan):
@@ -63,7 +65,7 @@ def production(stage, plan):
     issuer, audit = stage.enter_context(Issuer(key=SigningKey("RS256"))), stage.folder / "audit.jsonl"
     name = f"Ours, {CALLERS:,} tokens"
     drivers = {name: guarded(stage, issuer, CALLERS, audit), PLAIN: exposing(stage, stage.http_upstream())}
-    for _ in range(CALLERS // 32):  # however short the run, each token has been seen
+    for _ in range(CALLERS // CONNECTIONS):  # however short the run, each token has been seen
         drivers[name].round(0)
     ours, plain = race(drivers, plan)
     drivers[name].process.terminate()
@@ -109,11 +111,11 @@ def inputs(stage, plan):
         PLAIN: exposing(stage, url),
         "SSE replies": exposing(stage, stage.http_upstream("--sse")),
         "Legacy client and server": exposing(stage, stage.http_upstream("--legacy-only"), era=LEGACY),
-        "A new tenant on every call": exposing(stage, url, tenants=TENANTS),
+        "A new tenant on every call": exposing(stage, url, tenants=MANY),
         "A new ES256 token on every call, a secret, audit": guarded(stage, issuer, uncached, stage.folder / "audit"),
         "A new secret on every call": exposed(
             with_secret,
-            Calls(values={"key0": "sk-<N>-0123456789abcdefghijklmnopqrstuv"}),
+            Calls(values={"key0": SECRET}),
             expose={"tenant": {}, "key0": {"secret": True}},
         ),
         f"{SECRETS} bound secrets": exposed(
@@ -129,6 +131,6 @@ def inputs(stage, plan):
         ),
         "No proxy: the upstream alone": stage.http(script("upstream.py", "--port", PORT), Calls(channel="arguments")),
     }
-    plain, *others = race(drivers, plan)
+    plain, *others = race(drivers, plan.shorter(2))
     for each in others:
         yield Comparison(each.name, RATE, each, plain)

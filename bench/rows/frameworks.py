@@ -1,27 +1,20 @@
 """What a secure tool call costs an agent, beside the framework's own MCP support.
 
-    python bench/framework_cost.py [langchain|pydantic_ai|openai_agents|adk|llamaindex ...]
-
 Only the framework's tool is invoked, with no model and no agent loop around it to dilute the ratio. The servers are
 other processes, over stdio, and every call has a new tenant.
 """
 
 import asyncio
 import os
-import sys
 import warnings
 from contextlib import AsyncExitStack
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-os.environ |= {"LANGSMITH_TRACING": "false", "OPENAI_AGENTS_DISABLE_TRACING": "1", "FASTMCP_CHECK_FOR_UPDATES": "off"}
-
-from bench.turns import bench_server, compare, report
+from bench.rows.client import compare, stdio_server
+from bench.stage import QUIET
 from mcp_secure_params import SecureClient
 
-ROUNDS, CALLS = 40, 20
-TOOL = "tenant"
-PLAIN = bench_server("plain")
+TOOL = "tenant"  # it has no `outputSchema`, with which we would look better
+PLAIN = stdio_server("plain")
 
 
 def named(tools, name=lambda tool: tool.name):
@@ -129,27 +122,25 @@ async def llamaindex(client, stack):
     return *[named(each, lambda tool: tool.metadata.name) for each in tools], invoke
 
 
-async def measure(framework, client):
+async def measure(plan, name, framework, client):
     async with AsyncExitStack() as stack:
         their_tool, our_tool, invoke = await framework(client, stack)
-
-        def theirs(number):
-            return invoke(their_tool, {"query": "select 1", "instance": f"checkout-{number}"}, None)
-
-        def ours(number):
-            return invoke(our_tool, {"query": "select 1"}, {"instance": f"checkout-{number}"})
-
-        for call in (theirs, ours):
-            assert "select 1 on checkout-0" in str(await call(0))
-        return await compare(theirs, ours, ROUNDS, CALLS)
+        callers = {
+            "Ours": lambda query, tenant: invoke(our_tool, {"query": query}, {"tenant": tenant}),
+            "Its own MCP support": lambda query, tenant: invoke(their_tool, {"query": query, "tenant": tenant}, None),
+        }
+        return await compare(f"A tool call in {name}", plan, callers)
 
 
-async def main(*names):
-    frameworks = {each.__name__: each for each in (langchain, pydantic_ai, openai_agents, adk, llamaindex)}
-    async with SecureClient(bench_server("secure")) as client:
-        report({name: await measure(frameworks[name], client) for name in names or frameworks})
+def frameworks(stage, plan):
+    """each agent framework's integration, beside its own MCP support"""
+    names = {"LangChain": langchain, "Pydantic AI": pydantic_ai, "OpenAI Agents": openai_agents}
+    names |= {"ADK": adk, "LlamaIndex": llamaindex}
 
+    async def measure_all():
+        async with SecureClient(stdio_server("secure")) as client:
+            return [await measure(plan, name, framework, client) for name, framework in names.items()]
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")  # several of the frameworks announce that their MCP support is in beta
-    asyncio.run(main(*sys.argv[1:]))
+    os.environ |= QUIET
+    with warnings.catch_warnings(record=True):  # several announce that their MCP support is in beta
+        yield from asyncio.run(measure_all())
