@@ -14,8 +14,8 @@ from bench.stage import PORT, script
 from tests.support.processes import ROOT, toolbox_command
 
 FOLDER = ROOT / "bench" / ".peers"
-# It needs `mcp` 1, so it has an environment of its own. Uvicorn is faster with the last two.
-MCP_PROXY = ("mcp-proxy==0.13.0", "mcp==1.30.0", "uvicorn==0.58.0", "httptools==0.9.0", "uvloop==0.24.0")
+# It needs `mcp` 1, so it has an environment of its own. Uvicorn is faster with `httptools`.
+MCP_PROXY = ("mcp-proxy==0.13.0", "mcp==1.30.0", "uvicorn==0.58.0", "httptools==0.9.0")
 SUPERGATEWAY = "supergateway@4.0.0"
 
 

@@ -8,8 +8,9 @@ from functools import partial
 from bench.calls import Failure
 from bench.machine import PRODUCT_CORE, on_core
 from bench.turns import Comparison, in_turns
-from mcp_secure_params.cli import app
 from tests.support.processes import program
+
+COMMANDS = "proxy", "inspect", "wrap", "call", "check", "demo"
 
 
 def commands(stage, plan):
@@ -23,7 +24,7 @@ def commands(stage, plan):
         return {"start_ms": (time.perf_counter() - started) * 1e3}
 
     # A command's help imports all that the command does.
-    lines = ["--version", *(f"{name} --help" for name in app if not name.startswith("-"))]
+    lines = ["--version", *(f"{name} --help" for name in COMMANDS)]
     imports = ["from mcp.server import MCPServer"]
     imports += [f"from mcp_secure_params import {name}" for name in ("SecureServer", "SecureClient")]
     for measures in (
