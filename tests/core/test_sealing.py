@@ -9,6 +9,7 @@ from mcp_secure_params.core.sealing import Sealer
 
 KEY = "k" * 32
 SEALER = Sealer(KEY)
+TOKEN = SEALER.seal("payload", "context", 3600)
 
 
 @given(st.text(), st.dictionaries(st.text(), st.integers()))
@@ -20,11 +21,10 @@ def test_a_replica_with_the_key_opens_a_token_in_an_equal_context(payload, conte
 
 @given(st.data())
 def test_a_token_with_any_character_changed_is_refused(data):
-    token = SEALER.seal("payload", "context", 60)
-    place = data.draw(st.integers(0, len(token) - 2))  # the last character has bits that carry nothing
-    other = data.draw(st.characters().filter(lambda each: each != token[place] and each not in "+/"))
+    place = data.draw(st.integers(0, len(TOKEN) - 2))  # the last character has bits that carry nothing
+    other = data.draw(st.characters().filter(lambda each: each != TOKEN[place] and each not in "+/"))
     with pytest.raises(Refusal):
-        SEALER.open(token[:place] + other + token[place + 1 :], "context", "state")
+        SEALER.open(TOKEN[:place] + other + TOKEN[place + 1 :], "context", "state")
 
 
 @pytest.mark.parametrize(

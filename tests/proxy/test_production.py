@@ -287,6 +287,7 @@ def test_workers_finish_each_others_rounds_and_one_that_dies_is_replaced(tmp_pat
     with Replica(tmp_path, pinned(ledger, "acme"), "--workers", "2", env={}) as proxy, ThreadPoolExecutor(4) as pool:
         until(lambda: len(workers()) == 2)
         assert set(pool.map(confirm, range(20))) == {"acme"}
+        proxy.configure(pinned(ledger, "not-yet-signalled"))
         (victim := workers().pop()).kill()
         until(lambda: not victim.is_running() and len(workers()) == 2)
         assert set(pool.map(confirm, range(20))) == {"acme"}

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
@@ -21,6 +21,22 @@ if TYPE_CHECKING:
     from mcp_secure_params.proxy.metrics import Metrics
 
 _NEED_RESTART = ("listen", "auth", "audit", "metrics", "tracing", "workers")
+
+
+def successor(old: Settings, new: Settings) -> Settings:
+    """`new`, if a running proxy can change to it."""
+    for key in _NEED_RESTART:
+        if getattr(new, key) != getattr(old, key):
+            raise SettingsError(f"a change to {key} needs a restart")
+    return new
+
+
+@contextmanager
+def keeping_the_old_policy() -> Iterator[None]:
+    try:
+        yield
+    except (SettingsError, TransportError) as error:
+        log.error("not reloaded, so the old policy stays in force: %s", error)
 
 
 class Proxy:
@@ -56,20 +72,20 @@ class Proxy:
 
     async def reload(self, load: Callable[[], Settings]) -> None:
         """Enforce new settings if they are sound, and otherwise keep the old."""
+        settings = None
+        with keeping_the_old_policy():
+            settings = successor(self.settings, load())
+        await self.adopt(settings)
+
+    async def adopt(self, settings: Settings | None) -> None:
+        """Reopen the audit trail, and enforce `settings` if there are any and they pass their review."""
         async with self._reloading:
             if self._audit:
                 self._audit.reopen()
-            try:
-                settings = load()
-                for key in _NEED_RESTART:
-                    if getattr(settings, key) != getattr(self.settings, key):
-                        raise SettingsError(f"a change to {key} needs a restart")
-                summary = await self._apply(settings)
-            except (SettingsError, TransportError) as error:
-                log.error("not reloaded, so the old policy stays in force: %s", error)
-            else:
-                for line in ("reloaded", *summary):
-                    log.info("%s", line)
+            if settings and self.services and not self._stopping:
+                with keeping_the_old_policy():
+                    for line in ("reloaded", *await self._apply(settings)):
+                        log.info("%s", line)
 
     async def stop(self, seconds: float = DRAIN_SECONDS) -> None:
         if self._stopping:

@@ -5,12 +5,12 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from mcp_secure_params.proxy.background import Background, log
 from mcp_secure_params.proxy.downstream.stdio import StdioClient
-from mcp_secure_params.proxy.proxy import Proxy
+from mcp_secure_params.proxy.proxy import Proxy, keeping_the_old_policy, successor
 from mcp_secure_params.proxy.service import WORKER_VARIABLE
 from mcp_secure_params.proxy.settings import Claim, Settings, SettingsError
 from mcp_secure_params.transport.messages import TransportError
@@ -20,6 +20,7 @@ from mcp_secure_params.transport.targets import is_loopback
 STDIO_DRAIN_SECONDS = 5.0
 
 Loader = Callable[[], Settings]
+Work = Coroutine[Any, Any, None]
 ChildLog = Callable[[str], None]
 
 
@@ -29,22 +30,18 @@ def run(load: Loader, child_log: ChildLog, *, check: bool = False) -> None:
     def load_safe() -> Settings:
         return _safe(load())
 
-    settings = load_safe()
-    proxy = Proxy(settings, child_log)
+    if WORKER_VARIABLE in os.environ:
+        _run(_serve_as_worker(child_log))
+        return
+    proxy = Proxy(load_safe(), child_log)
     if check:
         _run(_check(proxy))
-    elif settings.listen is None:
+    elif proxy.settings.listen is None:
         _run(_serve_stdio(proxy, load_safe))
-    elif settings.workers == 1 or WORKER_VARIABLE in os.environ:
-        _run(_serve_http(proxy, load_safe))
+    elif proxy.settings.workers == 1:
+        _run(_until_signalled(_serve_http(proxy), lambda: proxy.reload(load_safe)))
     else:
-        from mcp_secure_params.proxy.workers import supervise
-        from mcp_secure_params.transport.http_server import check_address
-
-        check_address(settings.listen.host, settings.listen.port)
-        _run(_check(proxy))
-        log.info("%s, with %d workers", _listening(proxy), settings.workers)
-        _run(supervise(settings.workers))
+        _run(_supervise(proxy, load_safe, child_log))
 
 
 def _safe(settings: Settings) -> Settings:
@@ -70,7 +67,7 @@ def _safe(settings: Settings) -> Settings:
     return settings
 
 
-def _run(main: Coroutine[Any, Any, None]) -> None:
+def _run(main: Work) -> None:
     if sys.platform == "win32":
         asyncio.run(main)
     else:
@@ -105,39 +102,67 @@ async def _serve_stdio(proxy: Proxy, load: Loader) -> None:
         await client.close()
 
 
-async def _serve_http(proxy: Proxy, load: Loader) -> None:
+async def _serve_http(proxy: Proxy, orders: AsyncIterator[Settings | None] | None = None) -> None:
+    """Serve until cancelled, or in a worker until its `orders` end."""
     from mcp_secure_params.proxy.downstream.listener import Listener
-    from mcp_secure_params.proxy.workers import until_orphaned
     from mcp_secure_params.transport.http_server import check_address, listening
 
-    address, worker = proxy.settings.listen, WORKER_VARIABLE in os.environ
+    address = proxy.settings.listen
     assert address
-    ip = check_address(address.host, address.port, shared=worker)
-
-    async def serve() -> None:
+    try:
+        ip = check_address(address.host, address.port, shared=orders is not None)
         summary = await proxy.start()
         async with listening(listener := Listener(proxy), ip, address.port) as stop_accepting:
-            _announce([] if worker else [*summary, _listening(proxy)])
             try:
-                await (until_orphaned() if worker else asyncio.Event().wait())
+                _announce([] if orders else [*summary, _listening(proxy)])
+                if orders is None:
+                    await asyncio.Event().wait()
+                else:
+                    async for settings in orders:
+                        await proxy.adopt(settings)
             finally:
                 stop_accepting()
                 await listener.settle()
                 await proxy.stop()
-
-    try:
-        await _until_signalled(serve(), lambda: proxy.reload(load))
     finally:
         await proxy.stop()
 
 
-async def _until_signalled(serving: Coroutine[Any, Any, None], reload: Callable[[], Coroutine[Any, Any, None]]) -> None:
+async def _serve_as_worker(child_log: ChildLog) -> None:
+    from mcp_secure_params.proxy.workers import Orders
+
+    orders = Orders()
+    await _until_signalled(_serve_http(Proxy(orders.first, child_log), orders.later()), None)
+
+
+async def _supervise(proxy: Proxy, load: Loader, child_log: ChildLog) -> None:
+    from mcp_secure_params.proxy.workers import Supervisor
+    from mcp_secure_params.transport.http_server import check_address
+
+    async def serve() -> None:
+        assert proxy.settings.listen
+        check_address(proxy.settings.listen.host, proxy.settings.listen.port)
+        await _check(proxy)
+        log.info("%s, with %d workers", _listening(proxy), proxy.settings.workers)
+        await supervisor.run()
+
+    async def revised(old: Settings) -> Settings | None:
+        with keeping_the_old_policy():
+            await _check(Proxy(new := successor(old, load()), child_log))
+            return new
+        return None
+
+    supervisor = Supervisor(proxy.settings)
+    await _until_signalled(serve(), lambda: supervisor.reload(revised))
+
+
+async def _until_signalled(serving: Work, reload: Callable[[], Work] | None) -> None:
     task, reloads = asyncio.create_task(serving), Background()
     if sys.platform != "win32":
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        loop.add_signal_handler(signal.SIGHUP, lambda: reloads.start(reload()))
+        loop.add_signal_handler(signal.SIGHUP, lambda: reload and reloads.start(reload()))
     await asyncio.wait([task])
     await reloads.cancel()
     if not task.cancelled():
