@@ -1,15 +1,22 @@
-"""Each Python block of the README and the docs is a whole program that runs offline."""
+"""The examples, error texts and links of the README and the docs are true."""
 
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
 
 import pytest
 
+from mcp_secure_params.core.admission import admit
+from mcp_secure_params.core.tool import compile_tool
+from tests.client.git_server import repository
 from tests.support.processes import ROOT
+from tests.support.wire import connect
 
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 OFFLINE = {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
@@ -20,7 +27,7 @@ OFFLINE = {
 
 
 def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in PAGES:
         text = page.read_text(encoding="utf-8")
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
@@ -36,3 +43,49 @@ def test_the_example_runs(program, tmp_path):
         [sys.executable, script], input="", capture_output=True, text=True, cwd=tmp_path, env=os.environ | OFFLINE
     )
     assert run.returncode == 0, run.stderr
+
+
+def fenced(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def proxy_examples():
+    line = next(block for block in fenced("README.md", "sh") if " proxy " in block)
+    typed, *printed = fenced("docs/proxy.md", "console")[0].splitlines()
+    entry = json.loads(fenced("docs/proxy.md", "json")[0])["mcpServers"]["git"]
+    return [(shlex.split(line), []), (shlex.split(typed)[1:], printed), ([entry["command"], *entry["args"]], [])]
+
+
+@pytest.mark.parametrize(("command", "printed"), proxy_examples())
+def test_the_proxy_example_serves_the_one_repository(command, printed, tmp_path):
+    repository(tmp_path, "app")
+    (uvx := tmp_path / "uvx").write_text('#!/bin/sh\nexec "$@"\n')  # the server is installed already
+    uvx.chmod(0o755)
+    env = os.environ | {"PATH": os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])}
+    with (tmp_path / "log").open("w") as log, connect(command, env=env, cwd=tmp_path, stderr=log) as wire:
+        assert "Start app" in wire.call("git_log").text
+    assert set(printed) <= set((tmp_path / "log").read_text().splitlines())
+
+
+def test_the_call_on_the_protocol_page_fits_its_tool():
+    listed, params = map(json.loads, fenced("docs/protocol.md", "json"))
+    assert admit(compile_tool(listed), params).values == params["secureArguments"]
+
+
+def test_each_error_that_troubleshooting_explains_is_in_the_source():
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.py"))
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8").partition("## Without an error")[0]
+    texts = [text for row in re.findall(r"^\| (`.*?) \|", page, re.MULTILINE) for text in row.split("`")[1::2]]
+    assert len(texts) > 10 and [text for text in texts if text not in source] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
