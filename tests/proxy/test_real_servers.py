@@ -13,9 +13,10 @@ from toolbox_core.protocol import Protocol
 from mcp_secure_params import SecureClient
 from mcp_secure_params.core.errors import Reason
 from tests.client.git_server import repository
+from tests.support.deployment import until
 from tests.support.fronts import MODES, every_front, front, text_of
 from tests.support.processes import ROOT, free_port, listening, program, toolbox_command, toolbox_server
-from tests.support.proxy import http_proxy
+from tests.support.proxy import http_proxy, through_proxy
 from tests.support.wire import ERAS, LEGACY, MODERN, connect
 
 FLEET = [sys.executable, "-m", "tests.server.fleet", "sdk"]
@@ -129,3 +130,29 @@ def test_a_legacy_request_without_a_session_meets_the_same_rules(time_proxy):
         assert wire.call("convert_time", arguments).error["data"]["reason"] == Reason.COLLISION.value
         assert wire.call("get_current_time", {}, {"timezone": "UTC"}).error["code"] == -32021
         assert wire.request("logging/setLevel", {"level": "debug"}).status == 400
+
+
+GREETER = """
+import anyio, warnings
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+from mcp_types import ListToolsResult
+
+async def list_tools(ctx, params):
+    await ctx.session.send_log_message("info", "starting")
+    return ListToolsResult(tools=[])
+
+async def main():
+    server = Server("greeter", on_list_tools=list_tools)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+warnings.simplefilter("ignore")
+anyio.run(main)
+"""
+
+
+def test_what_a_server_logs_while_the_proxy_starts_reaches_a_legacy_client():
+    with through_proxy("stdio", LEGACY, [sys.executable, "-c", GREETER]) as wire:
+        until(lambda: len(wire.received) > 1)
+    assert wire.received[1]["params"]["data"] == "starting"

@@ -1,6 +1,7 @@
 """Which link serves which client: one link for many where that is safe, and one of its own where it is not."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Container
 from typing import Protocol
 
@@ -8,8 +9,8 @@ from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.carrier import Carrier
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import LEGACY, Hello, modern_hello
+from mcp_secure_params.proxy.downstream.session import MAX_BACKLOG, Session
+from mcp_secure_params.proxy.eras import LEGACY, MODERN, Hello, modern_hello
 from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import Message
@@ -83,6 +84,11 @@ class SoleLink:
         self.cancellation: Json = {}
         self._client: Session | Carrier = carrier
         self._introduced = False
+        # The server is initialized before a legacy client is answered, and what it says meanwhile is for that client.
+        self._early: deque[Message] = deque(maxlen=MAX_BACKLOG)
+        self._has_client = asyncio.Event()
+        if hello.version == MODERN:
+            self._has_client.set()
 
     async def choose(self, request: Request) -> Link:
         if request.session and request.session.link is None:
@@ -94,12 +100,19 @@ class SoleLink:
             if hello.takes_questions and not (await self.main.ready()).modern:
                 await self._use(hello)
         self._introduced = True
+        self._has_client.set()
+        while self._early:
+            await self._client.notify(self._early.popleft())
         return self.main
 
     async def notify(self, message: Message) -> None:
-        await self._client.notify(message)
+        if self._has_client.is_set():
+            await self._client.notify(message)
+        else:
+            self._early.append(message)
 
     async def ask(self, message: Message) -> Message:
+        await self._has_client.wait()
         return await self._client.ask(message)
 
     async def close(self) -> None:
