@@ -180,3 +180,28 @@ def test_a_recursive_schema_may_be_closed_with_unevaluated_properties():
     validator = Validator({"allOf": [{"properties": {"a": {"$ref": "#"}}}], "unevaluatedProperties": False})
     assert validator.is_valid(nested(60, {}, lambda each: {"a": each}))
     assert not validator.is_valid(nested(60, {"b": 1}, lambda each: {"a": each}))
+
+
+SLOW = r"^(a|a)*(?=b)\1$"
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "limit"),
+    [
+        ({"pattern": "(?=.*x)a"}, "b" * 500_000, "8192 characters"),
+        ({"not": {"pattern": "(?=.*x)a"}}, "ax" * 5000, "8192 characters"),
+        ({"patternProperties": {"(?=.*x)a": False}}, {"b" * 500_000: 1}, "8192 characters"),
+        ({"items": {"not": {"pattern": SLOW}}}, ["a" * 40] * 20_000, "0.25 seconds"),
+        ({"patternProperties": {SLOW: False}}, {f"{'a' * 40}{n}": 1 for n in range(20_000)}, "0.25 seconds"),
+    ],
+    ids=["text", "under not", "key", "many texts", "many keys"],
+)
+def test_backtracking_is_rationed_and_a_value_past_the_ration_is_refused(schema, value, limit):
+    assert limit in str(parameter(schema).fault({"p": value}))
+    assert not parameter(schema).is_valid({"p": value})
+
+
+def test_a_pattern_that_backtracks_limits_only_the_text_that_it_judges():
+    validator = Validator({"properties": {"a": {"pattern": "^(?=.*x)a"}, "b": {"pattern": r"\bb.*x|y$"}}})
+    assert validator.is_valid({"a": "a" * 8191 + "x", "b": "b " * 250_000 + "y", "c": "c" * 500_000})
+    assert validator.fault({"a": "ab"}) == Fault("a", "pattern")

@@ -1,17 +1,20 @@
 """Judging values against a schema, in words that never quote them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import jsonschema_rs
 
 from mcp_secure_params.core.errors import SchemaError
-from mcp_secure_params.core.schema.document import UNEVALUATED, Schema, Subschema, reach, rebuilt
+from mcp_secure_params.core.schema.document import UNEVALUATED, Schema, Subschema, members, reach, rebuilt, subschemas
 from mcp_secure_params.core.schema.limits import flaw
 from mcp_secure_params.core.schema.names import declared_names, key_schemas
 from mcp_secure_params.core.schema.normal import ASSERTIONS, Normal
-from mcp_secure_params.core.schema.patterns import PATTERN_OPTIONS
+from mcp_secure_params.core.schema.patterns import BACKTRACKING, LINEAR, RationedPattern, matcher, rationed
 
 # Keywords that mean something only beside another, and so are tried with it.
 _COMPANIONS = {
@@ -49,20 +52,43 @@ class Validator:
     where references fan out and quadratic in a long array; its verdicts do neither.
     """
 
-    __slots__ = ("_compiled", "_names", "_normal", "_parts")
+    __slots__ = ("_backtracks", "_compiled", "_key_patterns", "_names", "_normal", "_parts")
 
     def __init__(self, schema: Schema) -> None:
         self._normal = Normal(schema)
-        self._compiled = _compile(self._normal.schema)
+        self._compiled, self._backtracks = _compile(self._normal.schema)
+        nodes = reach([self._normal.schema], subschemas) if self._backtracks else ()
+        self._key_patterns = {pattern for node in nodes for pattern in members(node, "patternProperties")}
         self._names = declared_names(self._normal.schema)
         self._parts: dict[tuple[int, str | None], jsonschema_rs.Draft202012Validator] = {}
 
     def is_valid(self, instance: Any) -> bool:
+        if self._backtracks:
+            return self.fault(instance) is None
         return flaw(instance) is None and _accepts(self._compiled, instance)
 
     def fault(self, instance: Any) -> Fault | None:
         """What is wrong with `instance`, if anything. Missing parameters come first."""
-        if self.is_valid(instance):
+        if not self._backtracks:
+            return self._fault(instance)
+        with rationed() as ration:
+            self._try_keys(instance)
+            fault = None if ration.overrun else self._fault(instance)
+        return Fault(fault and fault.parameter, "pattern", flaw=ration.overrun) if ration.overrun else fault
+
+    def _try_keys(self, instance: Any) -> None:
+        """The library matches `patternProperties` itself, outside the ration, so they are first tried within it."""
+        pending = [instance] if self._key_patterns and flaw(instance) is None else []
+        for value in pending:
+            if isinstance(value, dict):
+                for pattern, key in product(self._key_patterns, value):
+                    matcher(pattern)(key)
+                pending += value.values()
+            elif isinstance(value, list | tuple):
+                pending += value
+
+    def _fault(self, instance: Any) -> Fault | None:
+        if flaw(instance) is None and _accepts(self._compiled, instance):
             return None
         values = instance if isinstance(instance, dict) else {}
         if reason := flaw(instance):
@@ -114,7 +140,7 @@ class Validator:
         if (id(node), keyword) not in self._parts:
             keywords = node if keyword is None else (keyword, *_COMPANIONS.get(keyword, ()))
             part = {each: node[each] for each in keywords if each in node}
-            self._parts[id(node), keyword] = _compile(self._normal.whole(part))
+            self._parts[id(node), keyword] = _compile(self._normal.whole(part))[0]
         return _accepts(self._parts[id(node), keyword], value)
 
 
@@ -140,12 +166,16 @@ def _accepts(validator: jsonschema_rs.Draft202012Validator, value: Any) -> bool:
         return False
 
 
-def _compile(schema: Schema) -> jsonschema_rs.Draft202012Validator:
+def _compile(schema: Schema) -> tuple[jsonschema_rs.Draft202012Validator, bool]:
+    """The validator, and whether any of its patterns backtracks."""
     bare = _assertions(schema)
     if reason := flaw(bare):
         raise SchemaError(f"the schema {reason}")
+    build = partial(jsonschema_rs.Draft202012Validator, bare, offline=True)
+    with suppress(ValueError):
+        return build(pattern_options=LINEAR), False
     try:
-        return jsonschema_rs.Draft202012Validator(bare, offline=True, pattern_options=PATTERN_OPTIONS)
+        return build(pattern_options=BACKTRACKING, keywords={"pattern": RationedPattern}), True
     except ValueError as error:
         raise SchemaError(f"the schema cannot be compiled: {str(error).splitlines()[0]}") from None
 
