@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.search import WINDOW
 
 SECRETS = st.text(st.characters(codec="utf-8", exclude_characters="*"), min_size=8, max_size=24).filter(str.strip)
 
@@ -46,7 +47,7 @@ def test_two_masked_keys_stay_two_and_a_secret_number_is_masked():
     masked = Masker(["secret-1", "secret-2", 12345678]).result(
         {"structuredContent": {"secret-1": 1, "secret-2": 12345678}}
     )
-    assert masked == {"structuredContent": {"***": 1, "****": "***"}}
+    assert masked == {"structuredContent": {"***": 1, "***#2": "***"}}
 
 
 @pytest.mark.parametrize("text", ["tenant-a is data", "half a pair \ud83d"])
@@ -57,3 +58,32 @@ def test_a_result_without_secrets_keeps_its_text(text):
 def test_a_masker_masks_what_its_bases_do_and_never_shows_it():
     masker = Masker((), ["tenant-a"], Masker(["secret-1"]), Masker((), ["region-b"]))
     assert masker.text("tenant-a secret-1 region-b") == "*** *** ***" and "tenant" not in repr(masker)
+
+
+MANY = [f"other-secret-{number}" for number in range(100)]
+FRAGMENTS = st.lists(st.sampled_from(["ab", "c", " ", "-", "\ud83d", "\xe9", "0123456789" * 4]), max_size=6).map(
+    "".join
+)
+
+
+@given(st.lists(FRAGMENTS, max_size=3), st.lists(FRAGMENTS, max_size=4), st.sampled_from([0, WINDOW - 20]))
+def test_a_value_is_masked_among_many_wherever_it_is_masked_among_few(secrets, others, padding):
+    text = "." * padding + "".join([*others, *secrets])
+    few = Masker(secrets).message(text)
+    for masker in (Masker([*secrets, *MANY]), Masker(secrets[:1], (), Masker([*secrets[1:], *MANY]))):
+        left = iter(few.replace("*", ""))
+        # It may hide more, where a value overlaps itself.
+        assert all(char in left for char in masker.message(text).replace("*", ""))
+        assert masker.message(text).startswith(few.partition("*")[0])
+
+
+def test_ten_thousand_secrets_are_masked_as_text_keys_and_numbers_in_a_large_reply():
+    secrets, filler = [f"secret/{number:05}" for number in range(10_000)], "nothing secret here. " * 200_000
+    data = {"keys": dict.fromkeys(secrets, 12345678), "text": filler + " ".join(secrets)}
+    masked = Masker(secrets, (), Masker([12345678])).result({"structuredContent": data})["structuredContent"]
+    assert masked["text"] == filler + " ".join(["***"] * 10_000)
+    assert list(masked["keys"].values()) == ["***"] * 10_000 and "secret" not in "".join(masked["keys"])
+
+
+def test_a_text_in_which_many_secrets_overlap_without_end_is_masked_whole():
+    assert Masker(["a" * length for length in range(8, 1000)]).message("<" + "a" * 5_000_000 + ">") == "***"

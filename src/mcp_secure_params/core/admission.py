@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -11,9 +12,13 @@ from mcp_secure_params.core.headers import check_headers
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.names import ProtocolKeys, fold, quote
 from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.spellings import texts_in
 from mcp_secure_params.core.tool import SecureTool
 
 OnCollision = Literal["reject", "discard"]
+
+# Each string or number in them is searched for in replies, in a dozen spellings.
+MAX_SECURE_VALUES = 10_000
 
 _CALL_KEYS = ProtocolKeys(["name", "arguments", SECURE_ARGUMENTS, "_meta", "inputResponses", "requestState", "task"])
 
@@ -111,3 +116,5 @@ def _check_shape(tool: SecureTool, values: Any, limits: Limits) -> None:
         raise Refusal(Reason.INVALID_VALUE, f"{SECURE_ARGUMENTS} holds a value that is not JSON, or not valid Unicode")
     if size > limits.secure_arguments_bytes:
         raise Refusal(Reason.LIMIT, f"{SECURE_ARGUMENTS} is past the limit of {limits.secure_arguments_bytes} bytes")
+    if size > MAX_SECURE_VALUES and any(islice(texts_in(values), MAX_SECURE_VALUES, None)):
+        raise Refusal(Reason.LIMIT, f"{SECURE_ARGUMENTS} is past the limit of {MAX_SECURE_VALUES} strings and numbers")

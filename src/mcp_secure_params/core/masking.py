@@ -15,12 +15,18 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.search import Search, TooTangled
 from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, spellings, texts_in, traces
 
 MASK = "***"
+# Up to this many values, or spellings of them, a search for each beats building an automaton for all.
+FEW_TEXTS, FEW_NEEDLES = 64, 256
+# Likewise up to this many bytes searched, counted once for each call whose values are sought.
+FEW_BYTES = 16 * 1024 * 1024
 
 T = TypeVar("T")
 
+_SEQUENCES, _NUMBERS = (list, tuple), (int, float, Decimal)
 # Under these keys the server's own data begins, and no word belongs to the protocol.
 _DATA_KEYS = frozenset({"structuredContent", "data"})
 # Opaque tokens are compared or decrypted by their owner, and are never shown.
@@ -44,9 +50,11 @@ _SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,30}\.\.\..{1,30}(?=, input_
 class _Needles:
     """Every spelling of some values, and the search for them."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self.texts = set(texts)
-        self._traces = [trace for text in self.texts for trace in traces(text)]
+    def __init__(self, texts: Iterable[str], large: Collection["_Needles"] = ()) -> None:
+        """It also searches for the `large` groups, each of which keeps its own automaton."""
+        self.texts, self._large = set(texts), large
+        # The empty trace is in everything.
+        self._traces = [b""] if len(self.texts) > FEW_TEXTS else [each for text in self.texts for each in traces(text)]
 
     @cached_property
     def _whole_word(self) -> dict[str, bool]:
@@ -57,18 +65,24 @@ class _Needles:
                 needles[needle] = len(text) < MIN_INSIDE_WORD and needles.get(needle, True)
         return needles
 
+    @cached_property
+    def _search(self) -> Search | None:
+        return Search(self._whole_word) if len(self._whole_word) > FEW_NEEDLES else None
+
     def may_be_in(self, encoded: bytes) -> bool:
         return any(map(encoded.__contains__, self._traces))
 
     def mask(self, node: Any, in_data: bool = False) -> Any:
         if isinstance(node, str):
             return self.mask_text(node)
-        if isinstance(node, list | tuple):
+        if isinstance(node, _SEQUENCES):
             return [self.mask(item, in_data) for item in node]
         if isinstance(node, dict):
             return self._mask_object(node, in_data)
-        if in_data and isinstance(node, int | float | Decimal) and str(node) in self._whole_word:
-            return MASK
+        if in_data and isinstance(node, _NUMBERS):
+            text = str(node)
+            if text in self._whole_word or (self._large and any(text in each._whole_word for each in self._large)):
+                return MASK
         return node
 
     def _mask_object(self, node: Json, in_data: bool) -> Json:
@@ -80,7 +94,7 @@ class _Needles:
                     continue
                 name = self.mask_text(key)
                 while name != key and (name in masked or name in node):
-                    name += "*"  # two masked keys must not become one
+                    name += f"#{len(masked) + 1}"  # two masked keys must not become one
                 masked[name] = self.mask(value, in_data)
             elif isinstance(value, str) and key in _KEYWORD_KEYS and value in _KEYWORDS:
                 masked[key] = value
@@ -99,9 +113,13 @@ class _Needles:
         return encoded if masked is text else base64.b64encode(masked.encode(errors="surrogateescape")).decode()
 
     def mask_text(self, text: str) -> str:
-        spans = sorted(span for needle in self._whole_word if needle in text for span in self._spans(needle, text))
+        try:
+            spans = self._all_spans(text)
+        except TooTangled:
+            return MASK
         if not spans:
             return text
+        spans.sort()
         # Values may overlap, and masking them in turn would leave the tail of the second.
         pieces, done = [], 0
         for start, end in spans:
@@ -109,6 +127,19 @@ class _Needles:
                 pieces += [text[done:start], MASK]
             done = max(done, end)
         return "".join(pieces) + text[done:]
+
+    def _all_spans(self, text: str) -> list[tuple[int, int]]:
+        if self._search is None:
+            spans = [span for needle in self._whole_word if needle in text for span in self._spans(needle, text)]
+        else:
+            spans = [
+                (start, start + len(needle))
+                for needle, start in self._search.places(text)
+                if not (self._whole_word[needle] and _inside_word(text, start, start + len(needle)))
+            ]
+        for group in self._large:
+            spans += group._all_spans(text)
+        return spans
 
     def _spans(self, needle: str, text: str) -> Iterator[tuple[int, int]]:
         start = text.find(needle)
@@ -136,11 +167,16 @@ def _mask(node: T, groups: Collection[_Needles]) -> T:
     # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
     with suppress(UnicodeEncodeError, TypeError):
         encoded = msgspec.json.encode(node)
-        groups = [group for group in groups if group.may_be_in(encoded)]
+        if len(groups) <= FEW_TEXTS or len(groups) * len(encoded) <= FEW_BYTES:
+            groups = [group for group in groups if group.may_be_in(encoded)]
     if not groups:
         return node
-    needles = next(iter(groups)) if len(groups) == 1 else _Needles(text for group in groups for text in group.texts)
-    return cast(T, needles.mask(node))
+    return cast(T, (next(iter(groups)) if len(groups) == 1 else _together(groups)).mask(node))
+
+
+def _together(groups: Collection[_Needles]) -> _Needles:
+    few = (text for group in groups if len(group.texts) <= FEW_TEXTS for text in group.texts)
+    return _Needles(few, [group for group in groups if len(group.texts) > FEW_TEXTS])
 
 
 class Masker:

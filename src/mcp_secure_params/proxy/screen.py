@@ -13,6 +13,8 @@ from mcp_secure_params.transport.messages import Message, encode
 
 # A child logs a call's values a moment after it answers, so the values of this many finished calls stay masked.
 RECENT_CALLS, RECENT_BYTES = 1024, 8 * MIB
+# The spellings of one more string or line take about this much memory, however short it is.
+BYTES_PER_TEXT = 512
 
 
 class Screen:
@@ -29,9 +31,9 @@ class Screen:
             self._recent.move_to_end(key)
             return masker
         masker = self._recent[key] = ruled.masker(values)
-        self._recent_bytes += len(key[2])
-        while len(self._recent) > RECENT_CALLS or self._recent_bytes > RECENT_BYTES:
-            self._recent_bytes -= len(self._recent.popitem(last=False)[0][2])
+        self._recent_bytes += _weight(key[2])
+        while len(self._recent) > RECENT_CALLS or (self._recent_bytes > RECENT_BYTES and len(self._recent) > 1):
+            self._recent_bytes -= _weight(self._recent.popitem(last=False)[0][2])
         return masker
 
     def any_call(self) -> Masker:
@@ -48,6 +50,10 @@ class Screen:
             return {**message, "params": mask_task(object_at(message, "params"), masker)}
         mask = masker.error if method == "notifications/message" else masker.message
         return {**mask(message), "jsonrpc": "2.0", "method": method}
+
+
+def _weight(values: bytes) -> int:
+    return len(values) + BYTES_PER_TEXT * (values.count(b",") + values.count(b"\\n"))
 
 
 def mask_task(task: Json, masker: Masker) -> Json:
