@@ -122,3 +122,9 @@ def test_a_hosts_value_is_consumed_when_the_task_is_made(url):
         assert wire.request("tasks/update", update).result
         assert poll(wire, task_id, lambda task: task["status"] == "completed")["result"]["content"][0]["text"] == DONE
     assert "MARKER" not in json.dumps(wire.received)
+
+
+def test_a_client_that_does_not_declare_tasks_is_told_so_whatever_id_it_names(alice):
+    task_ids = [start(alice, "finish"), "unknown"]
+    alice.capabilities = {}
+    assert [alice.request("tasks/get", {"taskId": each}).error["code"] for each in task_ids] == [-32021, -32021]

@@ -12,7 +12,7 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.bridge import forward
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import object_at, without
+from mcp_secure_params.proxy.eras import TASKS, object_at, without
 from mcp_secure_params.proxy.links import Links
 from mcp_secure_params.proxy.ruled_tool import RuledTool
 from mcp_secure_params.proxy.screen import mask_task
@@ -59,6 +59,11 @@ class Tasks:
         """`tasks/get`, `tasks/update`, `tasks/cancel` and `tasks/result`."""
         _TASK_KEYS.check(request.params)
         link = await self._same_era(request)
+        offered = object_at((await link.ready()).capabilities, "extensions")
+        if request.session is None and TASKS in offered and TASKS not in object_at(request.capabilities, "extensions"):
+            # The server would say this before it looked at the id.
+            required: Json = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
+            raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {TASKS}", required)
         task = await self.open(request, link, request.params.get("taskId"))
         request.masker = task.masker
         if request.session:
