@@ -2,14 +2,12 @@
 
 import json
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
-from mcp_secure_params.transport.http_server import WATCH_AFTER_SECONDS
 from tests.support.deployment import KEY, until
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, http_proxy, proxy_command, scripted_command, scripted_server, through_proxy
@@ -120,7 +118,6 @@ def test_a_closed_stream_does_not_cancel_a_legacy_call(front):
         call = Listening(wire, "tools/call", {**params, "_meta": {"progressToken": 1}}).__enter__()
         call.next("notifications/progress")
         call.hang_up()
-        time.sleep(4 * WATCH_AFTER_SECONDS)  # nothing tells when the proxy has noticed
         wire.call("plain", {"script": [["open", "on"]]})
         assert journal(wire, "notifications/cancelled") == []
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from mcp_secure_params.check import wire
 from mcp_secure_params.check.wire import ERAS, MODERN, Exchange, part
-from mcp_secure_params.transport import http_server
+from mcp_secure_params.transport import http_exchange
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.messages import Message, MessageError, decode, error_response
 
@@ -95,7 +95,7 @@ class Stage:
             it for it in self.exchanges if it.request["method"] == "tools/call" and it.params.get("name") == step.name
         ]
 
-    async def serve(self, http: http_server.Exchange) -> None:
+    async def serve(self, http: http_exchange.Exchange) -> None:
         self.contacted = True
         if http.verb != "POST" or len(self.exchanges) >= MAX_REQUESTS:
             return http.respond(405 if http.verb != "POST" else 429)

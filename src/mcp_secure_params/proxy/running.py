@@ -105,14 +105,13 @@ async def _serve_stdio(proxy: Proxy, load: Loader) -> None:
 async def _serve_http(proxy: Proxy, orders: AsyncIterator[Settings | None] | None = None) -> None:
     """Serve until cancelled, or in a worker until its `orders` end."""
     from mcp_secure_params.proxy.downstream.listener import Listener
-    from mcp_secure_params.transport.http_server import check_address, listening
+    from mcp_secure_params.transport.http_server import listening
 
     address = proxy.settings.listen
     assert address
     try:
-        ip = check_address(address.host, address.port, shared=orders is not None)
         summary = await proxy.start()
-        async with listening(listener := Listener(proxy), ip, address.port) as stop_accepting:
+        async with listening(Listener(proxy), address.host, address.port, shared=orders is not None) as server:
             try:
                 _announce([] if orders else [*summary, _listening(proxy)])
                 if orders is None:
@@ -121,8 +120,7 @@ async def _serve_http(proxy: Proxy, orders: AsyncIterator[Settings | None] | Non
                     async for settings in orders:
                         await proxy.adopt(settings)
             finally:
-                stop_accepting()
-                await listener.settle()
+                await server.stop_accepting()
                 await proxy.stop()
     finally:
         await proxy.stop()

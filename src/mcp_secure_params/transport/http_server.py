@@ -1,200 +1,279 @@
-"""An HTTP listener whose answers are single messages or event streams."""
+"""An HTTP/1.1 listener: llhttp's parser on the event loop, with one request at a time on each connection.
+
+A server that runs in threads of its own costs more in handing each request over than all our checks together.
+"""
 
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any, cast
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import cast
+from urllib.parse import unquote
 
-from granian.constants import HTTPModes
-from granian.http import HTTP1Settings
-from granian.rsgi import RSGIProtocolClosed, RSGIProtocolError, RSGIReadError
-from granian.server.embed.asyncio import Server
+import httptools
 
-from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.messages import Message, TransportError, encode
+from mcp_secure_params.transport.http_exchange import Exchange
+from mcp_secure_params.transport.messages import TransportError
 
-# How long a client may take over its headers, over its body, and over reading one event.
-HEADER_SECONDS, BODY_SECONDS, WRITE_SECONDS = 30, 30, 30
-# Most requests are over sooner than this, and so never pay for being watched.
-WATCH_AFTER_SECONDS = 0.05
+# How long a client may take over sending a request, and may leave what we send unread.
+ARRIVAL_SECONDS, UNREAD_SECONDS = 30, 30
+# Longer than load balancers keep an idle connection, so that they are the ones to close it.
+IDLE_SECONDS = 75
 # Gateways close a stream that stays silent for a minute or so.
 KEEP_ALIVE_SECONDS = 15
+# Room for a large token beside a sealed id.
+MAX_HEAD_BYTES = 64 * 1024
 # Each connection costs a descriptor and a few kilobytes.
 MAX_CONNECTIONS = 16_384
-# How long open connections may hold up a stop.
-STOP_SECONDS = 1
+# At a stop: how long an idle connection may still bring a request, and how long that request may take to arrive.
+LAST_CALL_SECONDS, LAST_ARRIVAL_SECONDS = 0.1, 3.0
+# How long the last responses may take to be read.
+FLUSH_SECONDS = 1.0
 
-Headers = Sequence[tuple[str, str]]
-
-_JSON = [("content-type", "application/json")]
-_EVENTS = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")]
-_GONE = (RSGIProtocolClosed, RSGIProtocolError, RSGIReadError, TimeoutError)
+Handler = Callable[[Exchange], Awaitable[None]]
 
 
-class Exchange:
-    """One HTTP request and its response, which becomes an event stream once an event is sent."""
+class Server:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.loop = asyncio.get_running_loop()
+        self.clients: set[Client] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.stopping = False
+        self.now = 0
+        """Whole seconds since the start. A clock that ticks for everyone costs less than a timer for each request."""
+        self._tick()
 
-    __slots__ = (
-        "_protocol",
-        "_reading",
-        "_stream",
-        "_watcher",
-        "abandoned",
-        "cancel_when_abandoned",
-        "headers",
-        "path",
-        "task",
-        "verb",
-    )
-
-    def __init__(self, scope: Any, protocol: Any) -> None:
-        self._protocol = protocol
-        self._stream: Any = None
-        self._reading = False
-        self.task = cast(asyncio.Task[None], asyncio.current_task())
-        self._watcher: asyncio.Task[None] | None = None
-        self.verb: str = scope.method
-        self.path: str = scope.path
-        self.headers = _one_reading(scope.headers.items())
-        """By lower-case name. A repeated header has its values joined, and so matches nothing that is expected."""
-        self.abandoned = False
-        """Whether the client went away or stopped reading."""
-        self.cancel_when_abandoned = True
-
-    async def body(self, max_bytes: int) -> bytes | bytearray:
-        """Raises TooLarge as soon as the size is known to be past `max_bytes`."""
-        self._reading = True
+    async def start(self, host: str, port: int, shared: bool) -> None:
         try:
-            if "transfer-encoding" not in self.headers:
-                if int(self.headers.get("content-length", "0").partition(",")[0]) > max_bytes:
-                    raise TooLarge
-                whole: bytes = await self._protocol.read()
-                return whole
-            body = bytearray()
-            async for chunk in self._protocol.reader():
-                body += chunk
-                if len(body) > max_bytes:
-                    raise TooLarge
-            return body
-        except _GONE:
-            raise asyncio.CancelledError from None
-        finally:
-            self._reading = False
+            self._listener = await self.loop.create_server(
+                lambda: Client(self), host, port, backlog=socket.SOMAXCONN, reuse_port=shared or None
+            )
+        except OSError as error:
+            raise _cannot_listen(host, port, error) from None
 
-    def respond(self, status: int, body: bytes = b"", headers: Headers = ()) -> None:
-        if not self.abandoned:
-            self._protocol.write_bytes(status, list(headers), body)
+    async def stop_accepting(self) -> None:
+        """Return once every request that there will be has reached the handler. Those go on."""
+        self.stopping = True
+        self._listener.close()
+        deadline = time.monotonic() + LAST_ARRIVAL_SECONDS
+        while self.clients:
+            await asyncio.sleep(LAST_CALL_SECONDS)
+            late = time.monotonic() > deadline
+            for client in list(self.clients):
+                client.close_if_unused(or_arriving=late)
+            if late or not any(client.arriving for client in self.clients):
+                return
 
-    async def answer(self, message: Message, status: int = 200, headers: Headers = ()) -> None:
-        """End with `message`: as the last event if there were others, or else as a JSON body."""
-        if self._stream:
-            await self.send(message)
-        elif not self.abandoned:
-            self._protocol.write_bytes(status, [*_JSON, *headers], encode(message))
+    async def close(self) -> None:
+        if not self.stopping:
+            await self.stop_accepting()
+        self._ticker.cancel()
+        deadline = time.monotonic() + FLUSH_SECONDS
+        while self.clients and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        for client in list(self.clients):
+            client.hang_up()
 
-    async def send(self, message: Message) -> None:
-        """Send an event. It waits for a slow client, and gives up one that has stopped reading."""
-        await self._write(b"event: message\ndata: %b\n\n" % encode(message))
+    def _tick(self) -> None:
+        self.now += 1
+        self.date = time.strftime("date: %a, %d %b %Y %H:%M:%S GMT\r\n", time.gmtime()).encode()
+        self._ticker = self.loop.call_later(1, self._tick)
+        for client in list(self.clients):
+            client.check_times(self.now)
 
-    async def open_stream(self) -> None:
-        await self._write(b":\n\n")
 
-    async def _write(self, data: bytes) -> None:
-        if self.abandoned:
+class Client(asyncio.Protocol):
+    """One connection. The methods named `on_` are the parser's callbacks."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._parser = httptools.HttpRequestParser(self)
+        self._exchange: Exchange | None = None
+        self._since = server.now
+        """When the request began to arrive, or else when we last wrote."""
+        self._blocked_since: int | None = None
+        self._in_head = self._paused = self._last = False
+        self.arriving = False
+        self.takes_chunks = True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._server.clients.add(self)
+        if len(self._server.clients) > MAX_CONNECTIONS:
+            self._refuse(503, f"The server is past the limit of {MAX_CONNECTIONS} connections")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._server.clients.discard(self)
+        if self._exchange:
+            self._exchange.abandon()
+        self._exchange = None
+        del self._parser  # it refers back to us, and the cycle would wait for the collector
+
+    def data_received(self, data: bytes) -> None:
+        if self._last and not self.arriving:
             return
         try:
-            self._stream = self._stream or self._protocol.writer(200, _EVENTS)
-            async with asyncio.timeout(WRITE_SECONDS):
-                await self._stream.write_bytes(data)
-        except _GONE:
-            self.abandon()
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            if self.arriving or not self._last:
+                self._refuse(400, "The request is not valid HTTP")
+        else:
+            if self._in_head:
+                self._head_bytes += len(data)
+                if self._head_bytes > MAX_HEAD_BYTES:
+                    self._refuse(431, f"The headers are past the limit of {MAX_HEAD_BYTES} bytes")
 
-    def abandon(self) -> None:
-        """Treat the client as gone."""
-        if not self.abandoned:
-            self.abandoned = True
-            if self.cancel_when_abandoned:
-                self.task.cancel()
+    def on_message_begin(self) -> None:
+        if self._exchange:
+            # A request sent before the last is answered is not served. Closing tells the client to send it again.
+            self._last = True
+            raise httptools.HttpParserError
+        self._url, self._headers, self._head_bytes = b"", dict[str, str](), 0
+        self._since, self.arriving, self._in_head = self._server.now, True, True
 
-    def _start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._watch())
+    def on_url(self, part: bytes) -> None:
+        self._url += part
 
-    async def _watch(self) -> None:
-        gone = asyncio.ensure_future(self._protocol.watch())
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_head:  # and not a trailer, which could add to headers that have been checked
+            key, text = name.lower().decode(), value.decode("latin-1").rstrip(" \t")
+            self._headers[key] = f"{self._headers[key]}, {text}" if key in self._headers else text
+
+    def on_headers_complete(self) -> None:
+        parser, self._in_head = self._parser, False
+        if parser.should_upgrade():
+            return
+        self.takes_chunks = parser.get_http_version() == "1.1"
+        self._last = not (self.takes_chunks and parser.should_keep_alive())
+        path = unquote(self._url.partition(b"?")[0].decode("latin-1"))
+        exchange = self._exchange = Exchange(self, parser.get_method().decode(), path, self._headers)
+        exchange.task = self._server.loop.create_task(self._serve(exchange))
+
+    def on_body(self, chunk: bytes) -> None:
+        if self._exchange:
+            self._exchange.take(chunk)
+
+    def on_message_complete(self) -> None:
+        if exchange := self._exchange:
+            self.arriving = False
+            exchange.complete()
+            if exchange.abandoned:
+                self._transport.close()
+            elif self._paused:
+                self.regulate()
+
+    def pause_writing(self) -> None:
+        self._blocked_since = self._server.now
+        self.regulate()
+
+    def resume_writing(self) -> None:
+        self._blocked_since = None
+        self.regulate()
+
+    @property
+    def unread(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def own_headers(self) -> bytes:
+        self._last = self._last or self.arriving or self._server.stopping
+        return self._server.date + b"connection: close\r\n" if self._last else self._server.date
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._since = self._server.now
+            self._transport.write(data)
+
+    def end(self, data: bytes) -> None:
+        """Write the last of a response."""
+        self.write(data)
+        if self.arriving:
+            self.regulate()  # the rest of the body is read and dropped, or the client might not see the response
+        elif self._last or self._server.stopping:
+            self._last = True
+            self._transport.close()
+        else:
+            self._exchange = None
+
+    def hang_up(self) -> None:
+        self._transport.abort()
+
+    def regulate(self) -> None:
+        """Read only while the client reads too, and the handler wants more."""
+        paused = self._blocked_since is not None or bool(self._exchange and self._exchange.full)
+        if paused != self._paused and not self._transport.is_closing():
+            self._paused = paused
+            (self._transport.pause_reading if paused else self._transport.resume_reading)()
+
+    def close_if_unused(self, *, or_arriving: bool) -> None:
+        if or_arriving if self.arriving else self._exchange is None:
+            self._transport.close()
+
+    def check_times(self, now: int) -> None:
+        waited = now - self._since
+        if self._blocked_since is not None or self._transport.is_closing():
+            if now - (self._blocked_since or self._since) > UNREAD_SECONDS:
+                self.hang_up()
+        elif self.arriving:
+            if waited > ARRIVAL_SECONDS:
+                self._refuse(408, f"The request did not arrive within {ARRIVAL_SECONDS} seconds")
+        elif self._exchange is None:
+            if waited > IDLE_SECONDS:
+                self._transport.close()
+        elif self._exchange.streaming and waited >= KEEP_ALIVE_SECONDS:
+            self._exchange.keep_open()
+
+    async def _serve(self, exchange: Exchange) -> None:
+        self._server.tasks.add(exchange.task)
         try:
-            waited = 0
-            while not (await asyncio.wait([gone], timeout=KEEP_ALIVE_SECONDS))[0]:
-                waited += KEEP_ALIVE_SECONDS
-                if self._reading and waited >= BODY_SECONDS:
-                    self.respond(408)
-                    break
-                if self._stream:
-                    await self.open_stream()
-            self.abandon()
+            await self._server.handler(exchange)
         finally:
-            gone.cancel()
+            self._server.tasks.discard(exchange.task)
+            if not exchange.abandoned:
+                exchange.finish()
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java offers HTTP/2 with each POST. The parser stops at that, so it reads the request again without."""
+        verb, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        if self._headers.pop("upgrade", None) is None:
+            self._refuse(405, "CONNECT is not supported")
+            return
+        headers = "".join(f"{name}: {value}\r\n" for name, value in self._headers.items()).encode("latin-1")
+        self._parser = httptools.HttpRequestParser(self)
+        self.data_received(b"%b %b HTTP/%b\r\n%b\r\n%b" % (verb, self._url, version, headers, rest))
+
+    def _refuse(self, status: int, text: str) -> None:
+        exchange, self._last, self.arriving = self._exchange, True, False
+        if exchange and not exchange.abandoned:
+            exchange.task.cancel()
+        (exchange or Exchange(self, "", "", {})).respond(status, f"{text}\n".encode(), [("content-type", "text/plain")])
+        self._transport.close()
 
 
-def _one_reading(items: list[tuple[str, str]]) -> Mapping[str, str]:
-    headers = dict(items)
-    if len(headers) < len(items):
-        headers = {}
-        for name, value in items:
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return headers
-
-
-def check_address(host: str, port: int, *, shared: bool = False) -> str:
-    """The IP address for `host`, if the port is free there. The listener itself would share a port that is taken."""
+def check_address(host: str, port: int) -> None:
+    """Fail early if the port is taken. Workers would share it with whoever else asked to."""
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        socket.create_server(address[:2], family=family, reuse_port=shared).close()
+        socket.create_server(address[:2], family=family).close()
     except OSError as error:
-        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-        raise TransportError(f"cannot listen on {host} port {port}: {cause}") from None
-    return str(address[0])
+        raise _cannot_listen(host, port, error) from None
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> TransportError:
+    cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+    return TransportError(f"cannot listen on {host} port {port}: {cause}")
 
 
 @asynccontextmanager
-async def listening(
-    handler: Callable[[Exchange], Awaitable[None]], ip: str, port: int
-) -> AsyncIterator[Callable[[], None]]:
-    """Serve HTTP while inside the block. It yields a function that stops new requests and lets the others finish."""
-    call_later = asyncio.get_running_loop().call_later
-
-    async def application(scope: Any, protocol: Any) -> None:
-        exchange = Exchange(scope, protocol)
-        timer = call_later(WATCH_AFTER_SECONDS, exchange._start_watching)
-        try:
-            await handler(exchange)
-        finally:
-            timer.cancel()
-            exchange.abandoned = True  # nothing may be written once the handler has returned
-            if exchange._watcher:
-                exchange._watcher.cancel()
-
-    server = Server(
-        application,
-        address=ip,
-        port=port,
-        http=HTTPModes.http1,
-        http1_settings=HTTP1Settings(header_read_timeout=HEADER_SECONDS * 1000),
-        websockets=False,
-        backlog=socket.SOMAXCONN,
-        backpressure=MAX_CONNECTIONS,
-        log_enabled=False,
-    )
-    serving = asyncio.create_task(server.serve())
-    # Two turns of the loop: one binds the socket, and the next starts the worker on it.
-    await asyncio.sleep(0)
-    await asyncio.sleep(0)
-    if serving.done():
-        raise TransportError(f"cannot listen on {ip} port {port}: {serving.exception()}")
+async def listening(handler: Handler, host: str, port: int, *, shared: bool = False) -> AsyncIterator[Server]:
+    """Serve HTTP while inside the block. Processes that all pass `shared` may listen on one port."""
+    server = Server(handler)
+    await server.start(host, port, shared)
     try:
-        yield server.stop
+        yield server
     finally:
-        server.stop()  # type: ignore[no-untyped-call]
-        with suppress(TimeoutError):
-            await asyncio.wait_for(serving, STOP_SECONDS)
+        await server.close()

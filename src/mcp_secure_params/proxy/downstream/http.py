@@ -14,7 +14,7 @@ from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.eras import LEGACY, MODERN, QUESTIONS, Hello, object_at, without
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.http_server import Exchange
+from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, error_response
 
 SESSION_HEADER = "mcp-session-id"
@@ -109,7 +109,7 @@ async def _answer_in_session(exchange: Exchange, service: Service, request: Requ
         response = await service.relay.answer(request)
     except asyncio.CancelledError:
         request.work.uncancel()
-        await exchange.open_stream()  # a cancelled request gets a stream that ends without a response
+        exchange.keep_open()  # a cancelled request gets a stream that ends without a response
     else:
         await exchange.answer(response)
 
@@ -163,7 +163,7 @@ async def _stream(exchange: Exchange, session: Session, caller: Caller) -> None:
         session.stream.abandon()
     session.stream = exchange
     try:
-        await exchange.open_stream()
+        exchange.keep_open()
         session.flush()
         with suppress(TimeoutError):
             await asyncio.wait_for(session.ended.wait(), caller.expires - time.time() if caller.id else None)

@@ -1,8 +1,6 @@
 """The front door of an HTTP proxy: who may come in, and which path leads where."""
 
-import asyncio
 import functools
-import time
 from collections.abc import Callable
 from ipaddress import ip_address
 from typing import TYPE_CHECKING
@@ -13,7 +11,7 @@ from mcp_secure_params.proxy.background import report_bug
 from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
 from mcp_secure_params.proxy.downstream.http import Rejection, serve
 from mcp_secure_params.proxy.settings import Settings
-from mcp_secure_params.transport.http_server import Exchange
+from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.targets import is_loopback
 
 if TYPE_CHECKING:
@@ -21,10 +19,6 @@ if TYPE_CHECKING:
 
 # Real traffic has a handful of each, so judging them again for every request would be waste.
 KNOWN_HOSTS = 256
-# At a stop, a request that is still arriving gets this long. With the drain, that stays within Kubernetes' 30 seconds.
-ARRIVAL_SECONDS = 3.0
-# Long enough for the HTTP threads to hand over a request that they have already read.
-HANDOVER_SECONDS = 0.05
 _TEXT = [("content-type", "text/plain")]
 
 
@@ -33,22 +27,11 @@ class Listener:
         self._proxy = proxy
         self._settings = proxy.settings
         self._check_source = _source_check(proxy.settings)
-        self._posts: set[object] = set()
-
-    async def settle(self) -> None:
-        """Once no more are accepted, wait until the requests that were are in flight, where a drain can see them."""
-        deadline = time.monotonic() + ARRIVAL_SECONDS
-        while time.monotonic() < deadline:
-            await asyncio.sleep(HANDOVER_SECONDS)
-            if self._posts <= {request.work for each in self._proxy.services.values() for request in each.in_flight}:
-                return
 
     async def __call__(self, exchange: Exchange) -> None:
         proxy, headers = self._proxy, exchange.headers
         if self._settings is not proxy.settings:
             self._settings, self._check_source = proxy.settings, _source_check(proxy.settings)
-        if exchange.verb == "POST":
-            self._posts.add(exchange.task)
         try:
             # Probes come by whatever name the platform gives this replica, and learn nothing.
             if exchange.path in ("/healthz", "/readyz"):
@@ -69,8 +52,6 @@ class Listener:
         except Exception as error:
             report_bug(error)
             exchange.respond(500)
-        finally:
-            self._posts.discard(exchange.task)
 
     async def _verify(self, exchange: Exchange) -> Caller:
         from mcp_secure_params.proxy.auth import Unauthenticated
