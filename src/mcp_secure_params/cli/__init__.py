@@ -2,37 +2,48 @@
 
 import sys
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.cli.terminal import PROGRAM, say
+from mcp_secure_params.proxy.settings import SettingsError
 from mcp_secure_params.transport.messages import TransportError
 
 _COMMANDS = {
     "demo": ("demo:demo", "Watch a prompt injection leak a database, and then fail to."),
     "proxy": ("proxy:proxy", "Keep parameters of any MCP server out of the model's hands."),
+    "inspect": ("inspect:inspect", "Find the parameters that a server should not leave to the model."),
+    "wrap": ("wrap:wrap", "Put the proxy in front of a server in a host's config file."),
+    "call": ("call:call", "Make one tool call, with secure values."),
     "check": ("check:app", "Judge a server or a client against SEP-3221."),
 }
 
-app = App(
-    name=PROGRAM,
-    help="Secure Parameters (SEP-3221) for MCP: the application sets tenant ids and targets, and the model cannot.",
-    default_parameter=Parameter(negative=(), show_default=False),
-    result_action="return_int_as_exit_code_else_zero",
-)
-for order, (name, (path, summary)) in enumerate(_COMMANDS.items()):
-    app.command(f"{__name__}.{path}", name=name, help=summary, sort_key=order)
+
+def _app(words: list[str]) -> App:
+    app = App(
+        name=PROGRAM,
+        help="Secure Parameters (SEP-3221) for MCP: the application sets tenant ids and targets, and the model cannot.",
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_int_as_exit_code_else_zero",
+    )
+    for order, (name, (path, summary)) in enumerate(_COMMANDS.items()):
+        # A summary spares the list of commands an import, but would replace the docstring in the command's own help.
+        app.command(f"{__name__}.{path}", name=name, help=None if words[:1] == [name] else summary, sort_key=order)
+    return app
 
 
 def main() -> int:
     """Exits 0 for success, 1 for a finding or a failed call, and 2 for wrong use."""
     try:
-        return int(app(sys.argv[1:], exit_on_error=False, print_error=False))
+        return int(_app(sys.argv[1:])(sys.argv[1:], exit_on_error=False, print_error=False))
     except CycloptsError as error:
-        say(f"error: {' '.join(str(error).split())} See --help.")
+        # Without `--`, the flags of a server's command are taken for ours.
+        forgot = isinstance(error, UnknownOptionError) and "--" not in sys.argv and sys.argv[1] not in ("demo", "wrap")
+        hint = "A server's command goes last, after --. " if forgot else ""
+        say(f"error: {' '.join(str(error).split())} {hint}See --help.")
         return 2
-    except (UsageError, TransportError) as error:
+    except (UsageError, SettingsError, TransportError) as error:
         say(f"error: {error}")
-        return 2 if isinstance(error, UsageError) else 1
+        return 1 if isinstance(error, TransportError) else 2
     except KeyboardInterrupt:
         return 130

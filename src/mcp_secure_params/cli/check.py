@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import sys
 from collections.abc import Coroutine, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -20,13 +19,21 @@ from mcp_secure_params.check.report import Finding, Report, Status
 from mcp_secure_params.check.scenarios import VALUES
 from mcp_secure_params.check.server import check_server
 from mcp_secure_params.check.wire import ERAS, BadProbe, CheckError
-from mcp_secure_params.cli.arguments import UsageError, parse_object, parse_target
+from mcp_secure_params.cli.arguments import (
+    AsJson,
+    Headers,
+    JsonText,
+    Name,
+    Seconds,
+    UsageError,
+    parse_object,
+    parse_target,
+)
+from mcp_secure_params.cli.reports import clip, show, show_json
 from mcp_secure_params.cli.terminal import plain, say
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.transport.targets import Url
 
-# Enough of a message or a log line to see what went wrong. The JSON report has it whole.
-MAX_SHOWN = 600
 # From this width on, the table has room for each check's rule.
 WIDE_COLUMNS = 120
 
@@ -38,22 +45,19 @@ _MARKS = {
 }
 _LABELS = {"request": "Request", "headers": "Headers", "httpStatus": "HTTP", "response": "Reply", "log": "Log"}
 
-Json = Annotated[bool, Parameter(name="--json", show_default=False)]
-Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
-
 app = App(name="check", help="Judge a server or a client against SEP-3221. Exits 1 if a check fails.")
 
 
 @app.command(sort_key=0)
 def server(
     *target: str,
-    tool: str | None = None,
-    arguments: str | None = None,
-    secure: str | None = None,
-    other_secure: str | None = None,
-    header: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    tool: Name = None,
+    arguments: JsonText = None,
+    secure: JsonText = None,
+    other_secure: JsonText = None,
+    header: Headers = (),
     timeout: Seconds = 10,
-    as_json: Json = False,
+    as_json: AsJson = False,
     junit: Path | None = None,
 ) -> int:
     """Judge a server, in each era that it speaks.
@@ -85,7 +89,7 @@ def server(
 
 
 @app.command(sort_key=1)
-def client(*command: str, timeout: Seconds = 30, as_json: Json = False, junit: Path | None = None) -> int:
+def client(*command: str, timeout: Seconds = 30, as_json: AsJson = False, junit: Path | None = None) -> int:
     """Judge a client, by running it against a server of the checker's own.
 
     The command runs once a scenario, with the server's URL as its last argument. MCP_CONFORMANCE_PROTOCOL_VERSION has
@@ -109,19 +113,14 @@ def _finish(checking: Coroutine[Any, Any, Report], masker: Masker, as_json: bool
     except BadProbe as error:
         raise UsageError(str(error)) from None
     except CheckError as error:
-        say(f"error: {error}" + (f". Its last words: {_clip(masker.text(error.log))}" if error.log else ""))
+        say(f"error: {error}" + (f". Its last words: {clip(masker.text(error.log))}" if error.log else ""))
         return 1
     # Under "data" no key belongs to the protocol, so numbers are masked as well.
     report.mask(lambda evidence: masker.error({"data": evidence})["data"])
     if as_json:
-        # In ASCII, where nothing of a peer's can drive the terminal.
-        sys.stdout.write(json.dumps(report.as_json(), indent=2, default=str) + "\n")
+        show_json(report.as_json())
     else:
-        console = Console(highlight=False)
-        with console.capture() as captured:
-            console.print(Group(*_blocks(report, wide=console.width >= WIDE_COLUMNS)))
-        # Rich pads each line to its table's width, which a narrower log viewer would wrap.
-        sys.stdout.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
+        show(*_blocks(report, wide=Console().width >= WIDE_COLUMNS))
     if junit:
         try:
             junit.parent.mkdir(parents=True, exist_ok=True)
@@ -132,7 +131,7 @@ def _finish(checking: Coroutine[Any, Any, Report], masker: Masker, as_json: bool
 
 
 def _blocks(report: Report, *, wide: bool) -> Iterator[RenderableType]:
-    yield Text(f"SEP-3221 {report.side} checks" + (f": {_clip(plain(report.peer))}" if report.peer else ""), "bold")
+    yield Text(f"SEP-3221 {report.side} checks" + (f": {clip(plain(report.peer))}" if report.peer else ""), "bold")
     yield _table(report, wide)
     for status in (Status.FAILURE, Status.WARNING):
         for check in report.checks:
@@ -166,10 +165,10 @@ def _explanation(check: Check, findings: dict[str, Finding]) -> Iterator[Rendera
     rows = _rows()
     for note in dict.fromkeys(finding.note for finding in faults.values()):
         eras = [era for era, finding in faults.items() if finding.note == note]
-        rows.add_row("Found", Text(f"{_clip(plain(note))} ({', '.join(eras)})"))
+        rows.add_row("Found", Text(f"{clip(plain(note))} ({', '.join(eras)})"))
         for key, value in faults[eras[0]].evidence.items():
             text = value if key == "log" else json.dumps(value, ensure_ascii=False, default=str)
-            rows.add_row(_LABELS[key], Text(_clip(plain(text))))
+            rows.add_row(_LABELS[key], Text(clip(plain(text))))
     rows.add_row("Fix", Text(check.fix))
     yield Text.assemble(_MARKS[max(finding.status for finding in faults.values())], " ", (check.id, "bold"))
     yield from (rows, "")
@@ -194,7 +193,3 @@ def _rows() -> Table:
     rows.add_column(style="dim", width=max(map(len, _LABELS.values())))
     rows.add_column(overflow="fold")
     return rows
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + "..."

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from mcp_secure_params.cli.arguments import UsageError, parse_target
+from mcp_secure_params.cli.arguments import UsageError, parse_target, repeated
 from mcp_secure_params.cli.terminal import pass_on, say
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.proxy.running import run
@@ -23,11 +23,7 @@ from mcp_secure_params.proxy.settings import (
     Source,
     Text,
 )
-
-
-def _repeated(metavar: str) -> Parameter:
-    # Without json_list=False, a value that looks like a JSON array would be split up.
-    return Parameter(metavar=metavar, json_list=False)
+from mcp_secure_params.transport.targets import Target
 
 
 @Parameter(name="*")
@@ -35,22 +31,20 @@ def _repeated(metavar: str) -> Parameter:
 class RuleOptions:
     """The options that describe one server's rules."""
 
-    bind: Annotated[list[str], _repeated("NAME=VALUE")] = field(default_factory=list)
+    bind: Annotated[list[str], repeated("NAME=VALUE")] = field(default_factory=list)
     """The proxy supplies this parameter, and it is in neither schema."""
-    bind_secret: Annotated[list[str], _repeated("NAME=ENVVAR")] = field(default_factory=list)
+    bind_secret: Annotated[list[str], repeated("NAME=ENVVAR")] = field(default_factory=list)
     """The same, read from the environment and masked everywhere."""
-    expose: Annotated[list[str], _repeated("NAME")] = field(default_factory=list)
+    expose: Annotated[list[str], repeated("NAME")] = field(default_factory=list)
     """The host supplies this parameter, in secureArguments."""
-    hide: Annotated[list[str], _repeated("TOOL")] = field(default_factory=list)
+    hide: Annotated[list[str], repeated("TOOL")] = field(default_factory=list)
     """This tool is neither listed nor callable."""
-    allow: Annotated[list[Literal["resources", "prompts", "completions", "all"]], _repeated("FEATURE")] = field(
+    allow: Annotated[list[Literal["resources", "prompts", "completions", "all"]], repeated("FEATURE")] = field(
         default_factory=list
     )
     """Open a feature that no rule covers."""
-    on_collision: Literal["reject", "discard"] = "reject"
+    on_collision: Literal["reject", "discard"] | None = None
     """When the model sets a secure parameter: refuse the call (the default), or run it without the model's value."""
-    header: Annotated[list[str], _repeated("'NAME: VALUE'")] = field(default_factory=list)
-    """Send this header to a server at a URL."""
 
     def names(self) -> list[str]:
         """The ruled parameters. Raises UsageError for a rule that is malformed, or is a second one for its name."""
@@ -67,22 +61,22 @@ class RuleOptions:
         self.names()
         bind: dict[str, Source] = {name: Text(text) for name, text in _pairs(self.bind, "--bind")}
         for name, variable in _pairs(self.bind_secret, "--bind-secret"):
-            if not os.environ.get(variable):
-                # Unquoted, since it may be the secret itself, given by mistake.
-                raise UsageError(f"--bind-secret {name}= must name an environment variable that is set and not empty")
-            bind[name] = Text(os.environ[variable], secret=True, variables=(variable,))
+            bind[name] = Text(_from_environment(variable, f"--bind-secret {name}="), secret=True, variables=(variable,))
         return Rules(bind, dict.fromkeys(self.expose, Exposure()))
 
 
-_NO_RULES = RuleOptions()
+NO_RULES = RuleOptions()
 
 
 def proxy(
     *target: Annotated[str, Parameter(show=False)],
-    rules: RuleOptions = _NO_RULES,
+    rules: RuleOptions = NO_RULES,
+    header: Annotated[list[str] | None, repeated("'NAME: VALUE'")] = None,
+    header_env: Annotated[list[str] | None, repeated("NAME=ENVVAR")] = None,
+    url_env: Annotated[str | None, Parameter(metavar="ENVVAR")] = None,
     listen: Annotated[str | None, Parameter(metavar="[HOST:]PORT")] = None,
     no_auth: bool = False,
-    allow_host: Annotated[list[str] | None, _repeated("NAME")] = None,
+    allow_host: Annotated[list[str] | None, repeated("NAME")] = None,
     workers: Annotated[int | None, Parameter(metavar="N")] = None,
     audit: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     config: Annotated[Path | None, Parameter(metavar="FILE")] = None,
@@ -97,6 +91,12 @@ def proxy(
 
     Parameters
     ----------
+    header
+        Send this header to a server at a URL.
+    header_env
+        The same, read from the environment, where the list of processes does not show it.
+    url_env
+        Read the server's URL from the environment, if it holds a credential.
     listen
         Serve HTTP at /mcp, on 127.0.0.1 unless a host is given. Without it, serve stdio.
     no_auth
@@ -114,15 +114,23 @@ def proxy(
     check
         Judge the rules against the live servers, and exit.
     """
-    if config and (target or rules != _NO_RULES):
+    if config and (target or header or header_env or url_env or rules != NO_RULES):
         raise UsageError("with --config, the servers and their rules go in the file")
     if server and not config:
         raise UsageError("--server names a server of the file that --config gives")
     if workers is not None and workers < 1:
         raise UsageError("--workers must be at least 1")
 
+    if url_env:
+        if target:
+            raise UsageError("--url-env names the server; give no other URL or command")
+        target = (_from_environment(url_env, "--url-env"),)
+    headers = list(header or ())
+    for name, variable in _pairs(header_env or [], "--header-env NAME=ENVVAR"):
+        headers.append(f"{name}: {_from_environment(variable, f'--header-env {name}=')}")
+
     def load() -> Settings:
-        settings = _from_file(config, server, listen) if config else _from_flags(target, rules)
+        settings = _from_file(config, server, listen) if config else _from_flags(parse_target(target, headers), rules)
         given: dict[str, Any] = {
             "listen": listen and Address.parse(listen),
             "no_auth": no_auth,
@@ -143,10 +151,9 @@ def proxy(
     return 0
 
 
-def _from_flags(words: tuple[str, ...], options: RuleOptions) -> Settings:
-    target = parse_target(words, options.header)
+def _from_flags(target: Target, options: RuleOptions) -> Settings:
     hide, allow = frozenset(options.hide), frozenset(options.allow)
-    server = ServerSettings("default", target, options.rules(), {}, hide, allow, options.on_collision)
+    server = ServerSettings("default", target, options.rules(), {}, hide, allow, options.on_collision or "reject")
     return Settings({server.name: server})
 
 
@@ -158,6 +165,13 @@ def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
         # The file may also serve a listener, whose settings mean nothing on stdio.
         return dataclasses.replace(settings, listen=None, auth=None, workers=1, metrics=False)
     return settings
+
+
+def _from_environment(variable: str, option: str) -> str:
+    if not os.environ.get(variable):
+        # Unquoted, since it may be the secret itself, given by mistake.
+        raise UsageError(f"{option} must name an environment variable that is set and not empty")
+    return os.environ[variable]
 
 
 def _pairs(options: list[str], usage: str) -> list[tuple[str, str]]:

@@ -58,32 +58,32 @@ def _check_matches(policy: Policy, tools: dict[str, Json]) -> None:
     # Misspelt, a rule would leave the real parameter with the model.
     settings = policy.settings
     for name in sorted({*settings.hide, *settings.tools} - tools.keys()):
-        raise SettingsError(f"{settings.target} has no tool {quote(name)}{_suggestion(name, tools)}")
+        raise SettingsError(f"{settings.target} has no tool {quote(name)}{suggestion(name, tools)}")
     for tool, rules in ((None, settings.rules), *settings.tools.items()):
         names = set().union(*map(parameter_names, tools.values() if tool is None else [tools[tool]]))
         for name in sorted({*rules.bind, *rules.expose} - names):
             whose = f"no tool of {settings.target} has a" if tool is None else f"the tool {quote(tool)} has no"
-            raise SettingsError(f"{whose} parameter {quote(name)}{_suggestion(name, names)}")
+            raise SettingsError(f"{whose} parameter {quote(name)}{suggestion(name, names)}")
 
 
-def _suggestion(name: str, known: Collection[str]) -> str:
+def suggestion(name: str, known: Collection[str]) -> str:
     alike = [each for each in sorted(known) if fold(each) == fold(name)] or difflib.get_close_matches(name, known)
     if alike:
         return f"; did you mean {' or '.join(map(quote, alike))}?"
-    return f"; it has {_some(sorted(known), 2 * NAMED_TOOLS)}" if known else ""
+    return f"; it has {some_of(sorted(known), 2 * NAMED_TOOLS)}" if known else ""
 
 
 def _summary(policy: Policy, opened: Opened, verdicts: list[Verdict]) -> Iterator[str]:
     offered = [verdict.ruled for verdict in verdicts if verdict.ruled]
     server = " ".join(str(opened.server_info.get(key, ""))[:60] for key in ("name", "version")).strip()
-    yield f"upstream {policy.settings.target} ({server}, MCP {opened.version}), {_tools(len(verdicts))}"
+    yield f"upstream {policy.settings.target} ({server}, MCP {opened.version}), {count_of_tools(len(verdicts))}"
     for name, count in Counter(name for ruled in offered for name in ruled.bind).items():
-        yield f"{name} is bound on {_tools(count)}"
+        yield f"{name} is bound on {count_of_tools(count)}"
     secure = (name for ruled in offered if ruled.tool.secure for name in sorted(ruled.tool.secure.names))
     for name, count in Counter(secure).items():
-        yield f"{name} comes from the host on {_tools(count)}"
+        yield f"{name} comes from the host on {count_of_tools(count)}"
     if policy.settings.hide:
-        yield f"hidden: {_some(sorted(policy.settings.hide))}"
+        yield f"hidden: {some_of(sorted(policy.settings.hide))}"
     if not policy.doors.unknown_pass:
         yield f"closed: {', '.join([*policy.doors.closed, 'unknown methods'])} (--allow opens them)"
 
@@ -93,20 +93,20 @@ def _warnings(verdicts: list[Verdict]) -> Iterator[str]:
     for verdict in unsafe[: 4 * NAMED_TOOLS]:
         yield f"warning: hiding {quote(verdict.listed['name'])}: {verdict.problem}"
     if rest := unsafe[4 * NAMED_TOOLS :]:
-        yield f"warning: hiding {_tools(len(rest))} more"
+        yield f"warning: hiding {count_of_tools(len(rest))} more"
     telling: dict[str, list[str]] = {}
     for ruled in (verdict.ruled for verdict in verdicts if verdict.ruled and verdict.ruled.has_values):
         for name in sorted(ruled.tool.guarded.values()):
             if mentions(ruled.tool.definition.get("description"), name):
                 telling.setdefault(name, []).append(ruled.tool.name)
     for name, tools in telling.items():
-        yield f"warning: the model can read the name {name} in the description of {_some(tools)}"
+        yield f"warning: the model can read the name {name} in the description of {some_of(tools)}"
 
 
-def _tools(count: int) -> str:
+def count_of_tools(count: int) -> str:
     return "1 tool" if count == 1 else f"{count} tools"
 
 
-def _some(names: list[str], most: int = NAMED_TOOLS) -> str:
+def some_of(names: list[str], most: int = NAMED_TOOLS) -> str:
     named = ", ".join(map(quote, names[:most]))
     return named if len(names) <= most else f"{named} and {len(names) - most} more"

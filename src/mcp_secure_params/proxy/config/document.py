@@ -41,6 +41,9 @@ class Node:
     depth: int = 0
     keys: str = ""
     """The keys that lead here."""
+    start: int = 0
+    end: int = 0
+    """With `start`, where it is in the text of a JSON file."""
 
     @property
     def empty(self) -> bool:
@@ -80,18 +83,36 @@ class Node:
 
 
 def read_document(file: Path) -> Node:
+    return parse_document(file, read_text(file))
+
+
+def read_text(file: Path, limit: int = MAX_SIZE, *, verbatim: bool = False) -> str:
+    """With `verbatim`, the text keeps its byte order mark and line endings, so that it can be written back."""
     try:
-        with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(MAX_SIZE + 1)
+        with file.open(encoding="utf-8", newline="") if verbatim else file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(limit + 1)
     except OSError as error:
         raise SettingsError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         text = "\0"  # refused below, so that the error has no context that holds the bytes
     if "\0" in text:
         raise SettingsError(f"{file}: the file is not in UTF-8; save it in that encoding")
-    if len(text) > MAX_SIZE:
-        raise SettingsError(f"{file}: the file is past the limit of {MAX_SIZE} characters")
-    return _Reader(file, text).document()
+    if len(text) > limit:
+        raise SettingsError(f"{file}: the file is past the limit of {limit} characters")
+    return text
+
+
+def parse_document(file: Path, text: str, limit: int = MAX_SIZE) -> Node:
+    return _Reader(file, text, limit).document()
+
+
+def is_json(text: str) -> bool:
+    return bool(_JSON_START.match(text))
+
+
+def comments_in(text: str) -> list[str]:
+    """The comments in a stretch of JSON."""
+    return [piece for piece in _JSON_PIECE.findall(text) if piece[0] == "/"]
 
 
 def _blanked(piece: re.Match[str]) -> str:
@@ -103,9 +124,9 @@ def _blanked(piece: re.Match[str]) -> str:
 
 
 class _Reader:
-    def __init__(self, file: Path, text: str) -> None:
-        self._file, self._lines = file, text.split("\n")
-        self._json = bool(_JSON_START.match(text))
+    def __init__(self, file: Path, text: str, limit: int) -> None:
+        self._file, self._lines, self._limit = file, text.split("\n"), limit
+        self._json = is_json(text)
         self._events = yaml.parse(_JSON_PIECE.sub(_blanked, text) if self._json else text, _LOADER)
         self._anchors: dict[str, Node] = {}
 
@@ -150,8 +171,9 @@ class _Reader:
         return Node("", self._file, mark.line + 1, mark.column + 1).error(cause)
 
     def _node(self, event: yaml.NodeEvent, level: int) -> Node:
-        assert event.start_mark
-        node = Node("", self._file, event.start_mark.line + 1, event.start_mark.column + 1)
+        start, end = event.start_mark, event.end_mark
+        assert start and end
+        node = Node("", self._file, start.line + 1, start.column + 1, start=start.index, end=end.index)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise node.error("no finished anchor has this name; put text that starts with * in quotes")
@@ -183,12 +205,13 @@ class _Reader:
         while level + depth <= MAX_DEPTH and isinstance(inner := next(self._events), yaml.NodeEvent):
             members.append(member := self._node(inner, level + 1))
             size, depth = size + member.size, max(depth, member.depth + 1)
-            if size > MAX_SIZE:
-                raise node.error(f"with its aliases expanded, this is past the limit of {MAX_SIZE} characters")
+            if size > self._limit:
+                raise node.error(f"with its aliases expanded, this is past the limit of {self._limit} characters")
         if level + depth > MAX_DEPTH:
             raise node.error(f"this is past the limit of {MAX_DEPTH} levels of nesting")
         value = _mapping(members) if isinstance(event, yaml.MappingStartEvent) else members
-        return replace(node, value=value, size=size, depth=depth)
+        assert inner.end_mark
+        return replace(node, value=value, size=size, depth=depth, end=inner.end_mark.index)
 
 
 def _mapping(members: list[Node]) -> dict[str, tuple[Node, Node]]:

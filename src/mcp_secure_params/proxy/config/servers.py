@@ -27,11 +27,11 @@ from mcp_secure_params.proxy.config.variables import variables_in
 from mcp_secure_params.proxy.settings import SIDE_DOORS, Rules, ServerSettings
 from mcp_secure_params.transport.targets import Command, Target, Url
 
-_URL_KEYS = ("url", "httpUrl", "serverUrl")
-_TYPE_KEYS = ("type", "transport", "transportType")
+URL_KEYS = ("url", "httpUrl", "serverUrl")
+TYPE_KEYS = ("type", "transport", "transportType")
 _HIDE_KEYS = ("hide", "disabledTools", "excludeTools")
 _COMMAND_TYPES = ("stdio", "local")
-_URL_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote")
+URL_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote")
 # These tell a host how to show a server, or when to ask its user, and mean nothing to a proxy.
 _IGNORED = ("alwaysAllow", "autoApprove", "description", "dev", "gallery", "name", "timeout", "trust", "version")
 _NO_ALLOW_LIST = "a list of allowed tools is not supported; name the others under hide"
@@ -86,11 +86,11 @@ def _tools(node: Node) -> dict[str, Rules]:
 
 URL = WORD.then(_url)
 _TEXTS = list_of(TEXT)
-_TYPES = choice(*_COMMAND_TYPES, *_URL_TYPES).named("transport")
+_TYPES = choice(*_COMMAND_TYPES, *URL_TYPES).named("transport")
 _TOOLS = mapping_of(record(RULE_FIELDS).then(rules))
 _HEADERS = mapping_of(TEXT.then(_header), r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "not a header's name; write `Name: value`")
 _FIELDS: dict[str, Shape[Any]] = {
-    **dict.fromkeys(_URL_KEYS, URL.about("The URL of a Streamable HTTP server.")),
+    **dict.fromkeys(URL_KEYS, URL.about("The URL of a Streamable HTTP server.")),
     "headers": _HEADERS.about("Headers to send with every request to the URL."),
     "command": _TEXTS.then(_command).about("The program of a stdio server."),
     "args": Shape(_TEXTS.schema, _arguments).about("The program's arguments."),
@@ -101,7 +101,7 @@ _FIELDS: dict[str, Shape[Any]] = {
     **dict.fromkeys(_HIDE_KEYS, WORDS.about("Tools that are neither listed nor callable.")),
     "allow": list_of(choice(*SIDE_DOORS, "all")).about("Features to open, although no rule covers them."),
     "on_collision": choice("reject", "discard").about("What to do when the model sets a secure parameter."),
-    **dict.fromkeys(_TYPE_KEYS, Shape(_TYPES.schema, _type).about("Optional: url or command implies it.")),
+    **dict.fromkeys(TYPE_KEYS, Shape(_TYPES.schema, _type).about("Optional: url or command implies it.")),
     "disabled": FLAG.about("Whether to leave this server out."),
     "enabled": FLAG.about("Whether to serve this server."),
 }
@@ -138,10 +138,10 @@ def read_server(name: str, node: Node, withheld: frozenset[str]) -> ServerSettin
 
 
 def _target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
-    kind = one_key(given, ("command", *_URL_KEYS), node)
-    types, foreign = (_COMMAND_TYPES, ["headers"]) if kind == "command" else (_URL_TYPES, ["args", "env", "cwd"])
+    kind = one_key(given, ("command", *URL_KEYS), node)
+    types, foreign = (_COMMAND_TYPES, ["headers"]) if kind == "command" else (URL_TYPES, ["args", "env", "cwd"])
     for name, key, _ in node.entries():
-        if (name in foreign and given[name]) or (name in _TYPE_KEYS and given[name] not in types):
+        if (name in foreign and given[name]) or (name in TYPE_KEYS and given[name] not in types):
             raise key.error(f"does not go with {kind}; remove one of them")
     if kind != "command":
         return Url(given[kind], given.get("headers", {}))

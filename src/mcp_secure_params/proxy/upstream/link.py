@@ -90,11 +90,14 @@ class Link:
             self._pause = 0.0
         return reply
 
-    async def call(self, method: str, params: Json, peer: Peer | None = None) -> Message:
+    async def call(
+        self, method: str, params: Json, peer: Peer | None = None, headers: Mapping[str, str] | None = None
+    ) -> Message:
         """The response to a request of our own."""
         opened = await self.ready()
         params = modern_params(params, self.hello) if opened.modern else params
-        return (await self.request(opened, {"jsonrpc": "2.0", "method": method, "params": params}, peer)).message
+        message = {"jsonrpc": "2.0", "method": method, "params": params}
+        return (await self.request(opened, message, peer, headers)).message
 
     def lose(self, opened: Opened, cause: str) -> None:
         """Give up `opened`, if it is still in use."""
