@@ -9,7 +9,8 @@ from mcp import Client, MCPError
 from mcp_types import CreateMessageResult, ElicitResult, ListRootsResult, Root, TextContent
 
 from tests.support.fronts import MODES, every_front, front, text_of
-from tests.support.node import node_program
+from tests.support.node import node_program, node_script
+from tests.support.processes import ROOT
 from tests.support.proxy import TRANSPORTS, proxy_command
 from tests.support.wire import ERAS, LEGACY, MODERN, TIMEOUT, connect
 
@@ -67,6 +68,18 @@ async def test_the_filesystem_server_gets_the_clients_roots(transport, era, tmp_
                 (root := tmp_path / "second").mkdir()
                 await client.send_roots_list_changed()
                 await eventually(is_allowed)
+
+
+@pytest.mark.parametrize(
+    ("habit", "era", "gets_roots"),
+    [("waits", LEGACY, True), ("waits", MODERN, False), ("gives-up", LEGACY, True), ("gives-up", MODERN, True)],
+)
+async def test_a_server_that_wants_roots_before_the_client_can_be_asked_still_works(habit, era, gets_roots, tmp_path):
+    command = [*node_script(ROOT / "tests/system/impatient_server.js"), habit]
+    with front("stdio", command) as target, anyio.fail_after(TIMEOUT / 3):
+        async with Client(target, mode=MODES[era], list_roots_callback=roots_of(tmp_path)) as client:
+            roots = json.loads(text_of(await client.call_tool("roots")))
+    assert roots == ([{"uri": tmp_path.as_uri()}] if gets_roots else [])
 
 
 async def test_two_sessions_of_one_listener_keep_their_own_roots(tmp_path):

@@ -72,6 +72,10 @@ class Carrier:
         self._early: list[_Question] = []
         self._background = Background()
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
     async def notify(self, message: Message) -> None:
         if message["method"] == "notifications/message":
             request = next((each for each in self._in_flight() if each.wants_log(message)), None)

@@ -10,14 +10,16 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.carrier import Carrier
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import MAX_BACKLOG, Session
-from mcp_secure_params.proxy.eras import LEGACY, MODERN, Hello, modern_hello
+from mcp_secure_params.proxy.eras import LEGACY, MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
 from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.proxy.upstream.link import Link
-from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.transport.targets import Command
 
 # What a session hears after these is meant for it alone, and a shared process would not say whose it is.
 _PERSONAL = frozenset({"logging/setLevel"})
+# A server that has asked for roots and takes this long to list its tools is waiting for the answer.
+STUCK_SECONDS = 2.0
 
 
 class Links(Protocol):
@@ -89,6 +91,7 @@ class SoleLink:
         self._has_client = asyncio.Event()
         if hello.version == MODERN:
             self._has_client.set()
+        self._roots_missed = False
 
     async def choose(self, request: Request) -> Link:
         if request.session and request.session.link is None:
@@ -103,6 +106,8 @@ class SoleLink:
         self._has_client.set()
         while self._early:
             await self._client.notify(self._early.popleft())
+        if self._roots_missed and request.session is None and request.method in MAY_ASK_FOR_INPUT:
+            await self._offer_roots()
         return self.main
 
     async def notify(self, message: Message) -> None:
@@ -112,15 +117,39 @@ class SoleLink:
             self._early.append(message)
 
     async def ask(self, message: Message) -> Message:
-        await self._has_client.wait()
-        return await self._client.ask(message)
+        if message["method"] == "roots/list" and isinstance(self._client, Carrier) and not self._client.has_calls:
+            return await self._hold_roots(message)
+        return await self._ask(message)
 
     async def close(self) -> None:
         await self.main.close()
 
+    async def _ask(self, message: Message) -> Message:
+        await self._has_client.wait()
+        return await self._client.ask(message)
+
+    async def _hold_roots(self, message: Message) -> Message:
+        """Keep the question until the client can be asked, unless the server lists no tools without an answer."""
+        asking = asyncio.ensure_future(self._ask(message))
+        listing = self.main.background.start(self.main.call("tools/list", {}))
+        try:
+            if (await asyncio.wait([asking, listing], timeout=STUCK_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+                return await asking
+            return {"jsonrpc": "2.0", "result": {"roots": []}}
+        finally:
+            if asking.cancel() or asking.cancelled():
+                self._roots_missed = True
+
+    async def _offer_roots(self) -> None:
+        """Have the server ask again, now that there is a call to carry its question."""
+        self._roots_missed = False
+        if not (opened := await self.main.ready()).modern:
+            await opened.connection.send(notification("notifications/roots/list_changed"))
+            await self.main.call("ping", {})  # so that the question arrives before the call leaves
+
     async def _use(self, hello: Hello) -> None:
         # A legacy server hears who the client is only once, so it is started again for a client that came late.
-        if hello != self._hello:
+        if hello != self._hello or (self._roots_missed and hello.version != MODERN):
             unfit, self._hello = self.main, hello
             self.main = Link(self._dialer, hello, self)
             self.main.wait_for(unfit.close())
