@@ -1,5 +1,6 @@
 """The `wrap` command."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -55,16 +56,19 @@ def wrap(
         raise UsageError("give a rule, such as --bind NAME=VALUE; the inspect command proposes some")
     notes = [] if undo else list(_notes(old, rules))
     change = unwrapped(old) if undo else wrapped(old, options)
-    after = HostFile(before.path, edited(before.text, old.node, change.fields, change.renamed))
-    new = after.entry(old.name, old.project)
+    text = edited(before.text, old.node, change.fields, change.renamed)
+    # Only the entry is read again, since the file may be large.
+    entry_text = text[old.node.start : old.node.end + len(text) - len(before.text)]
+    after = HostFile(before.path, f'{{"servers": {{{json.dumps(old.name)}: {entry_text}}}}}')
+    new = after.entry(None, None)
     if new.fields() != change.fields:
         raise old.node.error("this entry cannot be rewritten without harm, so nothing was written; edit it by hand")
-    if after.text == before.text:
+    if text == before.text:
         state = "is not wrapped" if undo else "is already wrapped with these rules"
         show(Text(plain(f"{quote(old.name)} {state}. Nothing to change.")))
         return 0
     if write:
-        before.save(after.text)
+        before.save(text)
     show(*diff(before, old, after, new), "", wrap=False)
     # The rules have met no server yet, and the proxy will not start with one that is misspelt.
     steps = (
