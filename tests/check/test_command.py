@@ -116,9 +116,3 @@ def test_a_server_that_wants_credentials_gets_those_of_header_and_the_report_mas
         assert_one_line(check("server", url), 1, "give credentials with --header")
         report = check("server", url, "--json", "--header", "Authorization: Bearer key-of-mine").stdout
     assert "*** may not list" in report and "key-of-mine" not in report
-
-
-def test_the_process_does_not_exit_under_a_native_thread_which_would_abort_it():
-    native = "_thread.start_new_thread(lambda: (begun.set(), time.sleep(0.2), print('left', flush=True)), ())"
-    setup = "import _thread, threading, time, mcp_secure_params.transport.http_client; begun = threading.Event()"
-    assert subprocess.check_output([sys.executable, "-c", f"{setup}; {native}; begun.wait()"], text=True) == "left\n"

@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 import jwt
 import msgspec
-from pyreqwest.exceptions import PyreqwestError
 
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.settings import AuthSettings
-from mcp_secure_params.transport.http_client import root_cause, shared_client
+from mcp_secure_params.transport.framing import TooLarge
+from mcp_secure_params.transport.http_pool import Resource
+from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Url, is_loopback
 
 logger = logging.getLogger(__name__)
@@ -172,21 +173,21 @@ async def _discover(issuer: str) -> str:
 async def _get(url: str) -> Json:
     if not is_trustworthy(url):
         raise KeysUnavailable(f"{quote(url)} must start with https://, unless the host is loopback")
-    client, body = shared_client(loopback=is_loopback(urlsplit(url).hostname or "")), bytearray()
     try:
-        request = client.get(url).header("accept", "application/json")
-        async with asyncio.timeout(FETCH_SECONDS), request.build_streamed() as response:
-            if response.status != 200:
-                raise KeysUnavailable(f"{Url(url)} answered HTTP {response.status}")
-            while (chunk := await response.body_reader.read_chunk()) is not None:
-                body += chunk
-                if len(body) > MAX_DOCUMENT_BYTES:
-                    raise KeysUnavailable(f"{Url(url)} is past the limit of {MAX_DOCUMENT_BYTES} bytes")
-        return msgspec.json.decode(body, type=Json)
+        async with asyncio.timeout(FETCH_SECONDS):
+            response = await Resource(url).fetch("GET", {"accept": "application/json"})
+            try:
+                if response.status != 200:
+                    raise KeysUnavailable(f"{Url(url)} answered HTTP {response.status}")
+                return msgspec.json.decode(await response.body(MAX_DOCUMENT_BYTES), type=Json)
+            finally:
+                response.release()
+    except TooLarge:
+        cause = f"is past the limit of {MAX_DOCUMENT_BYTES} bytes"
     except TimeoutError:
         cause = f"did not answer within {FETCH_SECONDS} seconds"
     except (msgspec.DecodeError, RecursionError):
         cause = "did not answer with a JSON object"
-    except (PyreqwestError, ValueError) as error:
-        cause = f"cannot be reached: {root_cause(error)}"
+    except TransportError as error:
+        cause = str(error)
     raise KeysUnavailable(f"{Url(url)} {cause}")

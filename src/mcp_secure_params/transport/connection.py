@@ -6,6 +6,9 @@ from typing import Protocol
 
 from mcp_secure_params.transport.messages import Message
 
+# One read from a server that floods holds thousands of messages, so others get a turn after this many.
+MESSAGES_PER_TURN = 64
+
 Receiver = Callable[[Message], Awaitable[None]]
 """Takes a server's request or notification. Nothing more is read from that stream until it returns."""
 

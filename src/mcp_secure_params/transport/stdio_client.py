@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from mcp_secure_params.transport.child import CHUNK_BYTES, GRACE_SECONDS, Child
-from mcp_secure_params.transport.connection import Receiver, Reply
+from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, Reply
 from mcp_secure_params.transport.framing import Lines, Oversized
 from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Command
@@ -16,6 +16,8 @@ MAX_LOG_LINE_BYTES = 1024 * 1024
 LOG_PAUSE_SECONDS = 0.02
 # How often to look for a server that died while a descendant keeps its pipes open.
 POLL_SECONDS = 0.25
+# A server that leaves this much of its input unread has stopped reading, and is sent no more until it catches up.
+MAX_UNREAD_BYTES = 32 * 1024 * 1024
 
 
 class StdioConnection:
@@ -31,6 +33,7 @@ class StdioConnection:
         self._waiting: dict[str | int, asyncio.Future[Message]] = {}
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
+        self._noise: list[str] = []
         self.ended: asyncio.Future[str] = self._loop.create_future()
         """Gets the cause when the server can no longer be spoken to."""
 
@@ -57,15 +60,19 @@ class StdioConnection:
         # A broken pipe means that the server is exiting, and the supervisor is about to say how.
         with suppress(ConnectionError):
             if not stdin.is_closing():
+                if stdin.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+                    raise TransportError(f"{self._command} is past the limit of {MAX_UNREAD_BYTES} unread bytes")
                 stdin.write(encode(message) + b"\n")
-                if stdin.transport.get_write_buffer_size():
-                    await stdin.drain()
 
     def use_version(self, version: str) -> None:
         pass
 
     async def listen(self) -> None:
         await asyncio.wait([self.ended])
+
+    def when_stopped(self, callback: Callable[[], None]) -> None:
+        """Call `callback` once the process and its descendants are gone."""
+        self._supervisor.add_done_callback(lambda _: callback())
 
     async def close(self) -> None:
         self._closing.set()
@@ -104,7 +111,9 @@ class StdioConnection:
         too_large = f"the reply of {self._command} is past the limit of {self._max_bytes} bytes"
         dropped = 0
         while chunk := await self._child.stdout.read(2 * CHUNK_BYTES):
-            for line in lines.feed(chunk):
+            for count, line in enumerate(lines.feed(chunk), 1):
+                if not count % MESSAGES_PER_TURN:
+                    await asyncio.sleep(0)
                 if isinstance(line, Oversized):
                     self._refuse(line.id, too_large)
                 elif message := self._decode(line):
@@ -129,8 +138,14 @@ class StdioConnection:
             id = Oversized.of(line).id if error.id is None else error.id
             is_reply = b'"jsonrpc"' in line and self.fail(id, f"{self._command} sent a bad reply: {error}")
         if line.strip() and not is_reply:
-            self._log(_as_text(line if len(line) <= MAX_LOG_LINE_BYTES else Oversized(b"")))
+            if not self._noise:
+                self._loop.call_soon(self._log_noise)
+            self._noise.append(_as_text(line if len(line) <= MAX_LOG_LINE_BYTES else Oversized(b"")))
         return None
+
+    def _log_noise(self) -> None:
+        noise, self._noise = self._noise, []
+        self._log("\n".join(noise))
 
     async def _read_log(self) -> None:
         lines = Lines(MAX_LOG_LINE_BYTES)

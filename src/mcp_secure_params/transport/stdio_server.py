@@ -16,6 +16,8 @@ from mcp_secure_params.transport.messages import INVALID_REQUEST, Message, Messa
 _READ_BYTES = 256 * 1024
 # Senders wait while this much is unwritten, so a client that stops reading cannot fill our memory.
 MAX_UNWRITTEN_BYTES = 1024 * 1024
+# Past this much its requests are not read either. A client may well write several before it reads their answers.
+MAX_UNWRITTEN_TO_READ = 4 * MAX_UNWRITTEN_BYTES
 
 
 class StdioServer:
@@ -33,26 +35,43 @@ class StdioServer:
         self._output = os.dup(1)
         os.dup2(2, 1)
         self._unwritten = 0
-        self._written = asyncio.Event()
+        self._caught_up = asyncio.Event()
+        self._reading = asyncio.Event()
+        self._holds: set[str] = set()
         self._backlog: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._write_backlog, daemon=True).start()
         # Threads work on any kind of stream and system. A POSIX pipe can do without them, which is faster.
         self._direct = _is_private_pipe(self._output)
         if self._direct:
             os.set_blocking(self._output, False)
-        if _is_private_pipe(0):
-            self._loop.add_reader(0, lambda: self._feed(_read_input()))
-        else:
+        self._polled = _is_private_pipe(0)
+        self.release("")
+        if not self._polled:
             threading.Thread(target=self._read_in_thread, daemon=True).start()
+
+    def hold(self, reason: str) -> None:
+        """Read no more until `reason` is released. What has been read is still handed on."""
+        self._holds.add(reason)
+        self._reading.clear()
+        if self._polled:
+            self._loop.remove_reader(0)
+
+    def release(self, reason: str) -> None:
+        self._holds.discard(reason)
+        if not self._holds and not self._reading.is_set():
+            self._reading.set()
+            if self._polled:
+                self._loop.add_reader(0, lambda: self._feed(_read_input()))
 
     async def send(self, message: Message) -> None:
         self._write(message)
-        await self.drain(MAX_UNWRITTEN_BYTES)
+        if self._unwritten > MAX_UNWRITTEN_BYTES:
+            await self.drain()
 
-    async def drain(self, down_to: int = 0) -> None:
-        while self._unwritten > down_to:
-            self._written.clear()
-            await self._written.wait()
+    async def drain(self) -> None:
+        if self._unwritten:
+            self._caught_up.clear()
+            await self._caught_up.wait()
 
     def _feed(self, data: bytes) -> None:
         for line in self._lines.feed(data or b"\n"):
@@ -63,16 +82,16 @@ class StdioServer:
                 if line and not line.isspace():
                     self._receive(decode(line, self._max_nesting))
             except MessageError as error:
-                if self._unwritten <= MAX_UNWRITTEN_BYTES:
-                    self._write(error.as_response())
+                self._write(error.as_response())
         if not data:
-            if _is_private_pipe(0):
-                self._loop.remove_reader(0)
+            self.hold("ended")
             self.ended.set()
 
     def _read_in_thread(self) -> None:
         async def feed(data: bytes) -> None:
             self._feed(data)
+            if data:
+                await self._reading.wait()
 
         data = b"\n"
         while data and not self._loop.is_closed():
@@ -87,6 +106,8 @@ class StdioServer:
         if data:
             self._unwritten += len(data)
             self._backlog.put(data)
+            if self._unwritten > MAX_UNWRITTEN_TO_READ:
+                self.hold("unwritten")
 
     def _write_backlog(self) -> None:
         while True:
@@ -99,7 +120,9 @@ class StdioServer:
 
     def _wrote(self, count: int) -> None:
         self._unwritten -= count
-        self._written.set()
+        if not self._unwritten:
+            self._caught_up.set()
+            self.release("unwritten")
 
 
 def _is_private_pipe(descriptor: int) -> bool:
