@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mcp_secure_params.proxy.upstream.handshake import SILENCE_SECONDS
 from tests.support.deployment import until
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, scripted_server, through_proxy
@@ -178,7 +179,7 @@ def test_a_legacy_server_that_cannot_bear_the_probe_still_works(manner, era):
 
 def test_a_modern_server_that_starts_slowly_is_not_taken_for_a_legacy_one():
     with (
-        scripted_server("stdio", "--era", "modern", "--slow-start", 1.5) as target,
+        scripted_server("stdio", "--era", "modern", "--slow-start", SILENCE_SECONDS + 0.5) as target,
         through_proxy("stdio", MODERN, target) as wire,
     ):
         assert seen(wire.call("plain"))["modern"] is True

@@ -38,7 +38,7 @@ class Sealer:
             )
         secret = os.urandom(32) if key is None else os.fsencode(key.strip())
         self._sealing_key = hmac.digest(secret, b"seal", "sha256")
-        self._fingerprint_key = hmac.digest(secret, b"fingerprint", "sha256")
+        self._keyed_hash = hashlib.blake2b(key=hmac.digest(secret, b"fingerprint", "sha256"), digest_size=16)
 
     def seal(self, payload: Any, context: Any, seconds: float) -> str:
         """A URL-safe token for `payload`. Both it and `context` are JSON values; the context is not in the token."""
@@ -63,7 +63,9 @@ class Sealer:
 
     def fingerprint(self, value: Any) -> str:
         """Equal for equal values, and useless for guessing them without the key."""
-        return hashlib.blake2b(_canonical(value), key=self._fingerprint_key, digest_size=16).hexdigest()
+        hash = self._keyed_hash.copy()
+        hash.update(_canonical(value))
+        return hash.hexdigest()
 
     def _cipher(self, salt: bytes) -> AESGCM:
         # A key for each token lifts AES-GCM's bound on the number of messages under random nonces.

@@ -1,9 +1,11 @@
 """A tool's schemas and the rules for them, compiled once."""
 
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
 from mcp_secure_params.core.headers import Mirror, find_mirrors
@@ -23,6 +25,13 @@ class Parameters:
         self._validator = Validator(schema)
         self.required = self._validator.fault({}) is not None
 
+    @classmethod
+    def of(cls, schema: Json) -> "Parameters":
+        """Most of a server's tools take the same secure parameters, and these are compiled once for all of them."""
+        if (parameters := _compiled.get(key := repr(schema))) is None:
+            parameters = _compiled[key] = cls(deepcopy(schema))
+        return parameters
+
     def check(self, values: Json) -> None:
         """Refuse `values` unless they fit the schema."""
         fault = self._validator.fault(values)
@@ -41,6 +50,9 @@ class Parameters:
             return Validator(split(self.schema, frozenset(values))[1]).fault(values) if values else None
         except SchemaError:
             return None  # they cannot be judged apart from the others
+
+
+_compiled: WeakValueDictionary[str, Parameters] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -167,8 +179,8 @@ def compile_tool(
     return SecureTool(
         name=name,
         definition=definition,
-        secure=Parameters(secure) if secure else None,
-        bound=Parameters(bound) if bound else None,
+        secure=Parameters.of(secure) if secure else None,
+        bound=Parameters.of(bound) if bound else None,
         moved=moved,
         public_names=public_names - moved,
         guarded={fold(name): name for name in moved | secure_names},

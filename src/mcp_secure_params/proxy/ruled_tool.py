@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from contextlib import suppress
 from typing import Any
 
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
@@ -11,11 +12,12 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import from_text
 from mcp_secure_params.core.tool import compile_tool
 from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
+from mcp_secure_params.proxy.eras import without
 from mcp_secure_params.proxy.settings import Claim, Rules, Text
 from mcp_secure_params.proxy.sources import Sources, claim_of
 
-# Working out a text's type walks the schema, so the answer is kept for this many tenants a tool.
-TYPED_TEXTS = 4096
+# Typing and validating bound text walks the schema, so the outcome is kept for this many tenants a tool.
+CHECKED_TENANTS = 4096
 
 
 class MisfitValue(SchemaError):
@@ -41,19 +43,18 @@ class RuledTool:
         for mirror in tool.upstream_mirrors:
             if mirror.path[0] in self._secret:
                 raise SchemaError(f"{quote(mirror.path[0])} is a secret, and the server wants it in a header")
-        self._constants: Json | None = None if self.bind else {}
+        self._varying = {name: source for name, source in self.bind.items() if not isinstance(source, Text)}
+        self._fixed: Json = {}
         if self.bind:
-            self._typed = functools.lru_cache(TYPED_TEXTS)(self._from_text)
-            self._check_fixed_values()
+            self._checked_once = functools.lru_cache(CHECKED_TENANTS)(self._checked)
+            self._fix_values()
 
     def supply(self, caller: Caller) -> Json:
         """The bound values for a call by `caller`. Raises a refusal."""
-        if self._constants is not None:
-            return self._constants
-        assert self.tool.bound
-        values = {name: self._value(name, caller) for name in self.bind}
-        self.tool.bound.check(values)
-        return values
+        if not self._varying:
+            return self._fixed
+        given = [self._sources.value(name, source, caller) for name, source in self._varying.items()]
+        return (self._checked_once if set(map(type, given)) == {str} else self._checked)(*given)
 
     def authorize(self, values: Json, caller: Caller) -> None:
         """Refuse the host's `values` unless the caller's token grants them."""
@@ -68,33 +69,38 @@ class RuledTool:
     def reauthorize(self, values: Json, caller: Caller) -> None:
         """Refuse `caller` the results of an earlier call, unless it could make one with the same `values` now."""
         self.authorize(values, caller)
-        for name, source in self.bind.items():
-            if isinstance(source, Claim) and values.get(name) != self._value(name, caller):
+        for name, value in self.supply(caller).items():
+            if isinstance(self.bind[name], Claim) and values.get(name) != value:
                 raise Refusal(Reason.UNAUTHORIZED, f"The task was made for another {quote(name)}")
 
     def masker(self, values: Json) -> Masker:
-        secrets = self.tool.secrets_in(values) + [values[name] for name in self._secret if name in values]
-        return Masker(secrets, values.values(), self._sources.masker)
+        # The masker of the sources has the bound text, unless typing it gave something else.
+        own = {name: value for name, value in values.items() if name not in self._fixed or not isinstance(value, str)}
+        secrets = self.tool.secrets_in(values) + [own[name] for name in self._secret if name in own]
+        return Masker(secrets, own.values(), self._sources.masker)
 
-    def _value(self, name: str, caller: Caller) -> Any:
-        value = self._sources.value(name, self.bind[name], caller)
-        return self._typed(name, value) if isinstance(value, str) else value
-
-    def _from_text(self, name: str, text: str) -> Any:
+    def _checked(self, *given: Any) -> Json:
         assert self.tool.bound
-        return from_text(text, self.tool.bound.schema, name)
+        values = self._fixed | {
+            name: self._typed(name, value) for name, value in zip(self._varying, given, strict=True)
+        }
+        self.tool.bound.check(values)
+        return values
 
-    def _check_fixed_values(self) -> None:
+    def _typed(self, name: str, value: Any) -> Any:
         assert self.tool.bound
-        fixed = [name for name, source in self.bind.items() if not isinstance(source, Claim)]
-        try:
-            values = {name: self._value(name, ANONYMOUS) for name in fixed}
-        except Refusal:
-            return  # a file is being rotated, and each call checks its values anyway
-        if fault := self.tool.bound.fault_in_part(values):
+        return from_text(value, self.tool.bound.schema, name) if isinstance(value, str) else value
+
+    def _fix_values(self) -> None:
+        """Type the bound text, and check all that can be checked before there is a caller."""
+        assert self.tool.bound
+        known = {}
+        for name, source in self.bind.items():
+            with suppress(Refusal):  # a claim, or a file that is being rotated
+                known[name] = self._typed(name, self._sources.value(name, source, ANONYMOUS))
+        if fault := self.tool.bound.fault_in_part(known):
             raise MisfitValue(f"the bound value of {fault}")
-        if all(isinstance(source, Text) for source in self.bind.values()):
-            self._constants = values
+        self._fixed = without(known, *self._varying)
 
 
 def _as_list(value: Any) -> list[Any]:

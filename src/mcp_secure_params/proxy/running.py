@@ -18,6 +18,8 @@ from mcp_secure_params.transport.targets import is_loopback
 
 # A client that closed our input may still read what it had asked for, but hosts kill a server that lingers.
 STDIO_DRAIN_SECONDS = 5.0
+# With the default of 700, a few calls in flight set off collections that find nothing.
+GC_THRESHOLD = 20_000
 
 Loader = Callable[[], Settings]
 Work = Coroutine[Any, Any, None]
@@ -68,6 +70,7 @@ def _safe(settings: Settings) -> Settings:
 
 
 def _run(main: Work) -> None:
+    gc.set_threshold(GC_THRESHOLD)
     if sys.platform == "win32":
         asyncio.run(main)
     else:

@@ -93,6 +93,8 @@ class Document:
 
     def targets(self, node: Schema) -> list[Subschema]:
         """What the references of `node` point to."""
+        if node.keys().isdisjoint(REFERENCES):
+            return []
         try:
             return [self._resolve(node, keyword) for keyword in REFERENCES if keyword in node]
         except SchemaError:

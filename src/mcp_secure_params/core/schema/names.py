@@ -29,6 +29,9 @@ def declared_names(schema: Schema) -> frozenset[str]:
 
 def admits_extras(schema: Schema) -> Callable[[str], bool]:
     """Whether the schema says outright that an undeclared top-level name is welcome. Silence is not consent."""
+    if isinstance(schema, dict) and _INDIRECT.isdisjoint(schema):
+        only = _offer(schema)
+        return lambda name: bool(only(name))
     document = Document(schema)
     offers = [_offer(node) for node in reach([schema], lambda node: document.below(node, OFFERS))]
     binding = [_offer(node) for node in reach([schema], lambda node: document.below(node, ("allOf",)))]

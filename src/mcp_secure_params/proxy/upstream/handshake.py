@@ -25,6 +25,8 @@ from mcp_secure_params.transport.targets import Command, Target
 # A first `uvx` or `npx` run downloads the server before it can answer.
 START_SECONDS = 120.0
 # Some legacy servers ignore a method that they do not know. After this long, they are sent `initialize` as well.
+SILENCE_SECONDS = 4.0
+# The same wait, for a server that is known to be up.
 PROBE_SECONDS = 1.0
 
 
@@ -54,6 +56,8 @@ class Dialer:
     log: Callable[[str], None]
     """Takes the lines that a child writes to its log."""
     patience: float = START_SECONDS
+    slots: asyncio.Semaphore | None = None
+    """Each child holds one from before it starts until it is gone."""
 
     async def open(self, hello: Hello, receiver: Receiver) -> Opened:
         """Speak the era of `hello` if the server does, or else the other. Raises TransportError."""
@@ -85,12 +89,22 @@ class Dialer:
         sizes = self.limits.reply_bytes, self.limits.nesting
         if isinstance(self.target, Command):
             connection = StdioConnection(self.target, receiver, self.log, *sizes)
-            await connection.start()
+            await (_start_in_slot(connection, self.slots) if self.slots else connection.start())
             return connection
         # Imported here, so that a proxy for a command starts sooner.
         from mcp_secure_params.transport.http_client import HttpConnection
 
         return HttpConnection(self.target, receiver, *sizes)
+
+
+async def _start_in_slot(connection: StdioConnection, slots: asyncio.Semaphore) -> None:
+    await slots.acquire()
+    try:
+        await connection.start()
+    except BaseException:
+        slots.release()
+        raise
+    connection.when_stopped(slots.release)
 
 
 class _WrongEra(Exception):
@@ -107,7 +121,7 @@ _Handshake = Callable[[Connection, Hello], Awaitable[Opened]]
 async def _either_era(connection: Connection, hello: Hello) -> Opened:
     probe = asyncio.create_task(_discover(connection, hello))
     try:
-        if isinstance(connection, StdioConnection) and not (await asyncio.wait([probe], timeout=PROBE_SECONDS))[0]:
+        if isinstance(connection, StdioConnection) and not (await asyncio.wait([probe], timeout=SILENCE_SECONDS))[0]:
             # A slow starter answers the probe first, or else refuses this.
             with suppress(_Refused):
                 legacy = await _legacy(connection, hello)
