@@ -80,9 +80,9 @@ class StdioDriver(Driver):
 class HttpDriver(Driver):
     """Each connection makes its next call as soon as it has a reply, as `wrk` does."""
 
-    def __init__(self, process, calls, port, connections=CONNECTIONS):
+    def __init__(self, process, calls, port, connections=CONNECTIONS, path="/mcp"):
         super().__init__(process, calls)
-        self._port, self._connections, self._session = port, connections, None
+        self._port, self._connections, self._path, self._session = port, connections, path, None
 
     def send(self, message):
         async def exchange(connection):
@@ -133,7 +133,8 @@ class HttpDriver(Driver):
             headers |= {"mcp-method": method} | ({"mcp-name": self.calls.tool} if method == "tools/call" else {})
         if self._session:
             headers["mcp-session-id"] = self._session.decode().replace("%", "%%")
-        return "".join(["POST /mcp HTTP/1.1\r\n", *(f"{k}: {v}\r\n" for k, v in headers.items()), "%s"]).encode()
+        lines = [f"{name}: {value}\r\n" for name, value in headers.items()]
+        return "".join([f"POST {self._path} HTTP/1.1\r\n", *lines, "%s"]).encode()
 
     def _run(self, use, count, seconds=0):
         async def run():

@@ -53,7 +53,7 @@ def supergateway(command):
         raise Failure("supergateway needs Node 20 or later, with npm; install them, or leave out the row `gateways`")
     quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
     _install(SUPERGATEWAY, ["npm", "install", "--prefix", FOLDER, "--ignore-scripts", *quiet, SUPERGATEWAY])
-    node = ["node", "--require", ROOT / "bench/loopback.cjs", FOLDER / "node_modules/.bin/supergateway"]
+    node = ["node", "--require", ROOT / "tests/system/loopback.cjs", FOLDER / "node_modules/.bin/supergateway"]
     options = ["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none", "--port", PORT]
     return [*node, "--stdio", f"exec {shlex.join(command)}", *options]
 

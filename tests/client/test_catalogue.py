@@ -73,7 +73,7 @@ async def test_an_unlisted_argument_of_a_pinned_tool_is_a_tool_error(server):
 
 async def test_a_pin_that_no_tool_has_stops_the_start_and_suggests_a_name(every_wire):
     every_wire.tools = [tool("log", schema("repo_path"))]
-    with pytest.raises(ValueError, match=r"'repo_pth'.*Did you mean 'repo_path'\?"):
+    with pytest.raises(ValueError, match=r"'repo_pth'.*did you mean 'repo_path'\?"):
         async with SecureClient(every_wire.target, pin=["repo_pth"]):
             pytest.fail("connected")
 
@@ -85,7 +85,7 @@ async def test_a_tool_that_loses_a_pinned_parameter_is_dropped(server, caplog):
         assert await names(client) == []
         server.tools = [tool("log", schema("repo", "path"))]
         assert await names(client) == ["log"]
-    assert "no longer has the pinned parameter 'repo'" in caplog.text
+    assert "no longer has the ruled parameter 'repo'" in caplog.text
 
 
 async def test_changing_what_the_client_returned_changes_nothing_in_it(server):

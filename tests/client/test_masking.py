@@ -145,6 +145,7 @@ async def test_a_result_that_breaks_its_output_schema_still_fails_as_on_the_sdks
 class Task(Result):
     result_type: Literal["task"] = "task"
     task_id: str
+    status_message: str | None = None
 
 
 class Tasks(ClientExtension):
@@ -166,6 +167,17 @@ async def test_the_outcome_of_a_task_is_masked_like_a_result(server, failed, sho
     async with SecureClient(server.target, bind=BOUND, extensions=[Tasks()]) as client:
         assert (await client.call_tool("echo")).content[0].text == shown
     assert "CANARY" not in repr(server.requests("tasks/get")[0].message)
+
+
+async def test_a_tasks_status_holds_no_value_even_if_the_application_polls_it_itself(server):
+    server.tools = TOOLS
+    server.on_call(lambda _: {"resultType": "task", "taskId": "1", "statusMessage": ECHO})
+    server.scripts["tasks/get"] = lambda _: {"status": "working", "statusMessage": ECHO}
+    async with SecureClient(server.target, bind=BOUND, extensions=[Tasks()]) as client:
+        created = await client.session.call_tool("echo", allow_claimed=True)
+        request = Request[dict, str](method="tasks/get", params={"taskId": created.task_id})
+        polled = await client.session.send_request(request, TypeAdapter(Any))
+    assert created.status_message == polled["statusMessage"] == "*** ***"
 
 
 async def test_a_reply_of_five_megabytes_arrives_whole_but_for_its_secret(server):

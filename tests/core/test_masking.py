@@ -87,3 +87,12 @@ def test_ten_thousand_secrets_are_masked_as_text_keys_and_numbers_in_a_large_rep
 
 def test_a_text_in_which_many_secrets_overlap_without_end_is_masked_whole():
     assert Masker(["a" * length for length in range(8, 1000)]).message("<" + "a" * 5_000_000 + ">") == "***"
+
+
+def test_a_tasks_state_holds_no_value_and_its_result_is_masked_as_any_other():
+    masker, said, noon = Masker(["hunter2"], ["12"]), "12 hunter2", "2027-01-02T12:00:00Z"
+    task = {"taskId": "12", "createdAt": noon, "statusMessage": said, "result": text_result(said)}
+    masked = {"taskId": "12", "createdAt": noon, "statusMessage": "*** ***", "result": text_result("12 ***")}
+    assert masker.task(task) == masker.params("notifications/tasks", task) == masked
+    assert masker.result({"resultType": "task", **task}) == {"resultType": "task", **masked}
+    assert masker.task({"createdAt": said, "result": said}) == {"createdAt": "*** ***", "result": "*** ***"}

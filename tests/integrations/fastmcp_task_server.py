@@ -26,7 +26,7 @@ async def export(how: str, tenant: Secure[str], token: Secure[SecretStr], ctx: C
     if how == "protocol error":
         raise MCPError(-32001, f"{tenant} with {secret}")
     if how == "wait":
-        await ctx.report_progress(1, 2, f"using {secret}")
+        await ctx.report_progress(1, 2, f"exporting {tenant} using {secret}")
         await anyio.sleep_forever()
     if how == "ask" and not ctx.input_responses:
         ask = ElicitRequestFormParams(message=f"Use {secret}?", requested_schema=YES_OR_NO)

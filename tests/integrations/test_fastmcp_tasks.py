@@ -79,7 +79,7 @@ def test_a_tasks_failures_are_masked(wire):
 
 def test_a_tasks_progress_is_masked(wire):
     task_id = start(wire, "wait")
-    assert poll(wire, task_id, lambda task: task.get("statusMessage"))["statusMessage"] == "using ***"
+    assert poll(wire, task_id, lambda task: task.get("statusMessage"))["statusMessage"] == "exporting *** using ***"
     wire.request("tasks/cancel", {"taskId": task_id})
 
 

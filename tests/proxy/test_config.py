@@ -228,7 +228,8 @@ def test_paths_are_relative_to_the_file_and_may_start_at_home(load, tmp_path, mo
 
 
 def test_every_setting_and_limit_has_a_key_that_is_documented(load):
-    keys, reference = file_schema()["properties"], (ROOT / "docs/config.md").read_text()
+    keys = file_schema()["properties"]
+    reference = (ROOT / "docs/config.md").read_text() + (ROOT / "docs/limits.md").read_text()
     limits = {limit.name: 7 for limit in dataclasses.fields(Limits)}
     assert load(json.dumps({"limits": limits, "servers": {"a": {"command": "x"}}})).limits == Limits(**limits)
     for name in [*(field.name for field in dataclasses.fields(Settings)), *limits]:

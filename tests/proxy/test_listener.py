@@ -1,8 +1,11 @@
 """Many clients on one HTTP proxy: each gets what is its own, and nothing else."""
 
 import json
+import resource
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psutil
@@ -197,6 +200,16 @@ def test_an_unknown_version_is_told_the_supported_one(front):
             headers={"MCP-Protocol-Version": "2030-01-01"},
         )
     assert (reply.status, reply.error["code"], reply.error["data"]["supported"]) == (400, -32022, [MODERN])
+
+
+def test_a_low_soft_limit_on_descriptors_does_not_turn_clients_away():
+    def lower():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 4096))
+
+    with http_proxy(scripted_command(), preexec_fn=lower) as (url, _), ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
+        assert seen(connect(url).call("plain"))
 
 
 def test_a_port_that_is_taken_is_not_shared(front):

@@ -216,6 +216,11 @@ def test_a_secret_is_masked_on_every_way_back(wire, name):
     assert error == {"code": 1, "message": reply.text, "data": ["***"]}
 
 
+def test_a_member_beside_the_result_arrives_masked(wire):
+    reply = wire.call("plain", {"script": [["raw", f'{{"content":[]}},"x-debug":"sent {SECRET}"']]})
+    assert reply.message["x-debug"] == "sent ***" and reply.result["content"] == []
+
+
 def test_other_values_are_data_in_a_result_and_masked_in_errors_and_logs(wire):
     said, masked = "acme-corp in eu, neutral", "*** in ***, neutral"
     content = [{"type": "text", "text": said}]

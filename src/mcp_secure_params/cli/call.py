@@ -29,9 +29,9 @@ from mcp_secure_params.core.limits import DEFAULT_LIMITS
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.suggestions import suggestion
 from mcp_secure_params.core.tool import SecureTool, compile_tool
 from mcp_secure_params.proxy.eras import object_at
-from mcp_secure_params.proxy.review import suggestion
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import TransportError, encode
 from mcp_secure_params.transport.targets import Target

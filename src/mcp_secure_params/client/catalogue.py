@@ -1,7 +1,6 @@
 """What a client knows of its server's tools, taken from every `tools/list` that passes."""
 
 import copy
-import difflib
 import itertools
 import logging
 import time
@@ -15,9 +14,10 @@ from mcp.types import ListToolsResult, Tool
 from mcp_secure_params.client.bindings import Scope
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
 from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.listings import RuledNames, parameter_names
 from mcp_secure_params.core.names import fold, quote
 from mcp_secure_params.core.protocol import EXTENSION, SECURE_SCHEMA, Json
-from mcp_secure_params.core.schema import declared_names
+from mcp_secure_params.core.suggestions import suggestion
 from mcp_secure_params.core.tool import SecureTool, compile_tool
 
 logger = logging.getLogger("mcp_secure_params.client")
@@ -69,7 +69,7 @@ class Catalogue:
         self._fetch_page = fetch_page
         self._pins = pins
         self._limits = limits
-        self._pinned: dict[str, frozenset[str]] = {}
+        self._pinned = RuledNames()
         self._lock = anyio.Lock()
         # Ticks order requests, walks and changes, so that a list that was under way during a change is not trusted.
         self.tick = itertools.count(1).__next__
@@ -141,16 +141,9 @@ class Catalogue:
 
     def check_pins(self) -> None:
         """Raise for a pin that no tool has: misspelt, it would leave the real parameter with the model."""
-        names = {name for entry in self.entries.values() for name in entry.shown.values()}
-        for entry in self.entries.values():
-            if entry.tool is None:
-                names.update(_names_despite_faults(entry.listed))
-            else:
-                names.update(entry.tool.guarded.values())
+        names = {name for entry in self.entries.values() for name in parameter_names(entry.listed)}
         for pin in sorted(self._pins - names):
-            near = " or ".join(map(quote, difflib.get_close_matches(pin, names)))
-            hint = f". Did you mean {near}?" if near else ""
-            raise ValueError(f"pin= names {quote(pin)}, but no tool of the server has that parameter{hint}")
+            raise ValueError(f"The server has no parameter {quote(pin)} to pin{suggestion(pin, names)}")
 
     def _is_fresh(self, name: str) -> bool:
         entry = self.entries.get(name)
@@ -174,15 +167,10 @@ class Catalogue:
         listed = copy.deepcopy(listed)  # the original goes on to the application, which may change it
         try:
             tool = compile_tool(listed, expose=self._pins)
+            self._pinned.check_and_note(tool.name, self._pins.intersection(tool.guarded.values()), self._pins)
         except SchemaError as error:
             return Entry(listed, problem=str(error))
-        pinned = self._pins.intersection(tool.guarded.values())
-        # It may have been renamed, and would then be the model's.
-        if lost := self._pinned.get(tool.name, frozenset()) - pinned:
-            return Entry(listed, problem=f"it no longer has the pinned parameter {quote(min(lost))}")
-        if pinned:
-            self._pinned[tool.name] = pinned
-        names = tool.public_names or _names_despite_faults(tool.definition)
+        names = tool.public_names or parameter_names(tool.definition)
         return Entry(listed, tool, shown={fold(name): name for name in names})
 
     def _forget_before(self, tick: int) -> None:
@@ -190,17 +178,6 @@ class Catalogue:
 
     def _too_many(self) -> Refusal:
         return Refusal(Reason.LIMIT, f"The server's list is past the limit of {self._limits.tools} tools or pages")
-
-
-def _names_despite_faults(listed: Json) -> frozenset[str]:
-    schema = listed.get("inputSchema")
-    if not isinstance(schema, dict):
-        return frozenset()
-    try:
-        return declared_names(schema)
-    except SchemaError:
-        properties = schema.get("properties")
-        return frozenset(properties if isinstance(properties, dict) else ())
 
 
 def _for_model(entry: Entry, listed: Json, scope: Scope) -> Json | None:

@@ -1,6 +1,5 @@
 """Applies the rules to the requests that leave a client, and to what comes back for them."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
@@ -64,11 +63,12 @@ class _CallExchange(Exchange):
         return self.tool.mask_result(result, self.masker)
 
 
+@dataclass(slots=True, repr=False, eq=False, kw_only=True)
 class _TaskExchange(Exchange):
+    method: str
+
     def result(self, result: Json) -> Json:
-        outcome = result.get("result")
-        failed = "error" in result or (isinstance(outcome, dict) and outcome.get("isError"))
-        return self.masker.error(result) if failed else self.masker.result(result)
+        return self.masker.result(result) if self.method == "tasks/result" else self.masker.task(result)
 
 
 class Gate:
@@ -80,7 +80,7 @@ class Gate:
         self.scope = ContextVar("scope", default=scope)
         self.call: ContextVar[Call | None] = ContextVar("call", default=None)
         self._catalogue = catalogue
-        self._pins = {fold(name): name for name in pins}
+        self._pins = tuple(pins)
         self._on_collision = on_collision
         self._limits = limits
         self._in_flight: set[Exchange] = set()
@@ -94,8 +94,10 @@ class Gate:
         elif method == "tools/list":
             catalogue = self._catalogue
             return _ListExchange(dict(params), catalogue=catalogue, asked=catalogue.tick(), scope=self.scope.get())
-        elif method.startswith("tasks/") and (call := self.call.get()) and call.masker:
-            exchange = _TaskExchange(dict(params), call.masker)
+        elif method.startswith("tasks/"):
+            if (call := self.call.get()) is None:  # the application follows the task itself
+                return _TaskExchange(dict(params), self.masker(), method=method)
+            exchange = _TaskExchange(dict(params), call.masker or NO_VALUES, method=method)
         else:
             return None
         if exchange.masker is not NO_VALUES:
@@ -112,8 +114,7 @@ class Gate:
         if method == "notifications/tools/list_changed":
             self._catalogue.invalidate()
             return params
-        masker = about.masker if about else self.masker()
-        return masker.error(params) if method == "notifications/message" else masker.message(params)
+        return (about.masker if about else self.masker()).params(method, params)
 
     def masker(self) -> Masker:
         """For a message that may be about any call in flight, or any recent one. Another thread may ask."""
@@ -127,9 +128,10 @@ class Gate:
             call = Call(Values(scope))  # sent through `client.session`, where each request stands alone
         tool = call.tool = await self._catalogue.tool(name, scope)
         values = await call.values.read(tool.secure.names) if tool.secure else {}
+        arguments = params.get("arguments") or {}
         admitted = admit(
-            self._guarding_all_names(tool, params.get("arguments") or {}, scope),
-            {"arguments": params.get("arguments"), SECURE_ARGUMENTS: values},
+            tool.guarding([*scope.sources, *self._pins]) if self._has_ruled_name(tool, arguments, scope) else tool,
+            {"arguments": arguments, SECURE_ARGUMENTS: values},
             on_collision=self._on_collision,
             limits=self._limits,
         )
@@ -149,14 +151,10 @@ class Gate:
             exchange.headers = _headers(tool, admitted.arguments, values, wrapped)
         return exchange
 
-    def _guarding_all_names(self, tool: SecureTool, arguments: Json, scope: Scope) -> SecureTool:
-        """A bound or pinned name is never the model's: the tool may take it unlisted, or have gained it since."""
+    def _has_ruled_name(self, tool: SecureTool, arguments: Json, scope: Scope) -> bool:
         if tool.public_names.issuperset(arguments):
-            return tool
-        ruled = scope.by_fold | self._pins
-        if ruled.keys().isdisjoint(map(fold, arguments)):
-            return tool
-        return dataclasses.replace(tool, guarded=ruled | dict(tool.guarded))
+            return False
+        return not {*scope.by_fold, *map(fold, self._pins)}.isdisjoint(map(fold, arguments))
 
 
 def _headers(tool: SecureTool, arguments: Json, values: Json, wrapped: Mapping[str, list[Any]]) -> dict[str, str]:

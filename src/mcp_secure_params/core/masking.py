@@ -43,6 +43,8 @@ _KEYWORDS = frozenset(
     debug info notice warning error critical alert emergency elicitation/create roots/list sampling/createMessage form
     url user assistant working completed failed cancelled""".split()  # noqa: SIM905
 )
+# Nor may tenant 12 spoil the times of a task that was made at noon.
+_TIME_KEYS, _TIME = ("createdAt", "lastUpdatedAt"), re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)")
 # Pydantic quotes the two ends of a long input, and no search for the whole value would find them.
 _SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,30}\.\.\..{1,30}(?=, input_type=)")
 
@@ -89,7 +91,7 @@ class _Needles:
         masked: Json = {}
         for key, value in node.items():
             if in_data or key not in _PROTOCOL_KEYS:
-                if not in_data and key in _OPAQUE_KEYS:
+                if not in_data and (key in _OPAQUE_KEYS or (key in _TIME_KEYS and _TIME.fullmatch(str(value)))):
                     masked[key] = value
                     continue
                 name = self.mask_text(key)
@@ -208,8 +210,25 @@ class Masker:
         return _mask(body, self._only_secrets())
 
     def result(self, result: Json) -> Json:
-        """A result without secrets and, if it is a tool error, without any secure value."""
+        """A result without secrets and, if it is a tool error or a new task, without any secure value."""
+        if result.get("resultType") == "task":
+            return self.task(result)
         return _mask(result, self._everything() if result.get("isError") else self._only_secrets())
+
+    def task(self, task: Json) -> Json:
+        """A task's state without any secure value. Its result and questions are masked as they are without a task."""
+        masked = self.error({key: value for key, value in task.items() if key not in ("result", "inputRequests")})
+        if "result" in task:
+            masked["result"] = (self.result if isinstance(task["result"], dict) else self.error)(task["result"])
+        if "inputRequests" in task:
+            masked["inputRequests"] = self.message(task["inputRequests"])
+        return masked
+
+    def params(self, method: str, params: Json) -> Json:
+        """The params of a server's notification or request, masked as befits its method."""
+        if method in ("notifications/tasks", "notifications/tasks/status"):
+            return self.task(params)
+        return self.error(params) if method == "notifications/message" else self.message(params)
 
     def _only_secrets(self) -> set[_Needles]:
         if self._secret_needles is None:

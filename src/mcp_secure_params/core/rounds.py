@@ -37,6 +37,8 @@ class Round:
         if result.get("resultType") != "input_required":
             return result
         check_rounds(self.number + 1, self.limits)
+        if not isinstance(result.get("requestState"), str | None):
+            raise Refusal(Reason.MALFORMED, "The server's requestState must be a string")
         payload = [self.number + 1, result.get("requestState")]
         return {**result, "requestState": self.sealer.seal(payload, self._context(), self.limits.state_seconds)}
 

@@ -1,8 +1,8 @@
 """A tool's schemas and the rules for them, compiled once."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -85,6 +85,10 @@ class SecureTool:
         if capable:
             return {**self.definition, SECURE_SCHEMA: self.secure.schema}
         return None if self.secure.required else self.definition
+
+    def guarding(self, ruled: Iterable[str]) -> "SecureTool":
+        """A ruled name is never the model's: the tool may take it unlisted, or have gained it since it was listed."""
+        return replace(self, guarded={fold(name): name for name in ruled} | dict(self.guarded))
 
     def forward(self, params: Mapping[str, Any], arguments: Json, values: Json) -> Json:
         """The params for the server: the admitted `arguments`, and each of `values` where the server expects it."""

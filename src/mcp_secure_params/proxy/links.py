@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Protocol
 
 from mcp_secure_params.core.errors import Reason, Refusal
@@ -43,6 +44,8 @@ class SharedLinks:
         self._legacy = Link(dialer, Hello(LEGACY[-1]))
         self._is_command = isinstance(dialer.target, Command)
         self._with_process: set[Session] = set()
+        # A process lingers after its session has ended, and its successor waits for that.
+        self._rationed = replace(dialer, slots=asyncio.Semaphore(dialer.limits.processes))
         self._modern_only = False
 
     async def choose(self, request: Request) -> Link:
@@ -73,7 +76,7 @@ class SharedLinks:
         if len(self._with_process) >= limit and not self._make_room(self._with_process):
             raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limit} processes for single sessions")
         self._with_process.add(session)
-        return Link(self._dialer, session.hello, session)
+        return Link(self._rationed, session.hello, session)
 
 
 class SoleLink:
@@ -95,6 +98,8 @@ class SoleLink:
 
     async def choose(self, request: Request) -> Link:
         if request.session and request.session.link is None:
+            if isinstance(self._client, Session):
+                self.main.subscriptions.remove(self._client)  # it has sent initialize again
             self._client = request.session
             await self._use(request.session.hello)
             _attach(request.session, self.main)

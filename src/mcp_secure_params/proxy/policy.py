@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.listings import RuledNames
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.background import log
@@ -45,7 +46,7 @@ class Policy:
         self.warns = False
         """Whether to log each newly hidden tool. The summary covers those that are hidden from the start."""
         self._verdicts: dict[str, Verdict] = {}
-        self._ruled_names: dict[str, frozenset[str]] = dict(previous._ruled_names) if previous else {}
+        self._ruled_names: RuledNames = RuledNames(previous._ruled_names if previous else {})
 
     async def find(self, catalogue: Catalogue, name: str) -> RuledTool | None:
         """The tool to judge a call by. None if it is unknown or hidden, which callers must not tell apart."""
@@ -84,13 +85,9 @@ class Policy:
         rules = self._rules_for(name)
         try:
             ruled = RuledTool(listed, rules, self.sources)
+            self._ruled_names.check_and_note(name, ruled.names, [*rules.bind, *rules.expose])
         except SchemaError as error:
             return Verdict(listed, problem=str(error), misfit=isinstance(error, MisfitValue))
-        # It may have been renamed, and would then be the model's.
-        if lost := self._ruled_names.get(name, frozenset()).intersection({*rules.bind, *rules.expose}) - ruled.names:
-            return Verdict(listed, problem=f"it no longer has the ruled parameter {quote(min(lost))}")
-        if ruled.names:
-            self._ruled_names[name] = ruled.names
         return Verdict(listed, ruled)
 
     def _rules_for(self, tool: str) -> Rules:

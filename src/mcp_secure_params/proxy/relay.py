@@ -35,6 +35,9 @@ from mcp_secure_params.proxy.tasks import Tasks
 from mcp_secure_params.proxy.tools import Tools
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 
+# Each handler masks its own result. An error, or any other member of a response, is masked in one place.
+_PLAIN_RESULT = frozenset({"jsonrpc", "id", "result"})
+
 
 class Relay:
     def __init__(
@@ -75,8 +78,10 @@ class Relay:
                 response = await self._handlers.get(request.method, self._pass_on)(request)
             if "error" in response:
                 call.outcome = "error"
+            if "error" in response or not _PLAIN_RESULT.issuperset(response):
                 masker = request.masker or policy.sources.masker
-                response = error_response(None, masker.error(response["error"]))
+                rest = masker.error(without(response, *_PLAIN_RESULT))
+                response = {key: response[key] for key in response if key in _PLAIN_RESULT} | rest
         except (Exception, asyncio.CancelledError) as error:
             response = self._failed(request, call, error)
         finally:
@@ -138,12 +143,14 @@ class Relay:
         offered = opened.capabilities if opened.modern == (session is None) else without_tasks(opened.capabilities)
         offered = {**offered, "extensions": without(object_at(offered, "extensions"), *IDENTIFIERS)}
         capabilities = with_extensions(self.screen.policy.doors.capabilities(offered), EXTENSION)
-        result = self.screen.policy.sources.masker.message({**opened.result, "capabilities": capabilities})
+        result, info = self.screen.policy.sources.masker.message(
+            [{**opened.result, "capabilities": capabilities}, opened.server_info]
+        )
         if session is None:
             hints = {"resultType": "complete", "supportedVersions": [MODERN], "ttlMs": 0, "cacheScope": "private"}
-            return _result(with_meta(result | hints, {SERVER_INFO: opened.server_info}))
+            return _result(with_meta(result | hints, {SERVER_INFO: info}))
         session.hello = dataclasses.replace(session.hello, version=min(session.hello.version, opened.version))
-        identity = {"protocolVersion": session.hello.version, "serverInfo": opened.server_info}
+        identity = {"protocolVersion": session.hello.version, "serverInfo": info}
         return _result(without_meta(result, SERVER_INFO) | identity)
 
     async def _ping(self, request: Request) -> Message:

@@ -1,15 +1,14 @@
 """Judges a policy against the live server before it is enforced, and sums up what it does."""
 
-import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from mcp_secure_params.core.errors import Refusal, SchemaError
-from mcp_secure_params.core.names import fold, quote
-from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
-from mcp_secure_params.core.schema import declared_names
-from mcp_secure_params.proxy.eras import object_at
+from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.core.listings import parameter_names
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.suggestions import some_of, suggestion
 from mcp_secure_params.proxy.policy import Policy, Verdict
 from mcp_secure_params.proxy.settings import SettingsError
 from mcp_secure_params.proxy.upstream.handshake import Opened
@@ -38,17 +37,6 @@ async def review(policy: Policy, link: Link) -> list[str]:
     return [policy.sources.masker.message(line) for line in lines]
 
 
-def parameter_names(listed: Json) -> frozenset[str]:
-    """The names in both of a tool's schemas, as far as they can be told."""
-    names: frozenset[str] = frozenset()
-    for schema in (object_at(listed, "inputSchema"), object_at(listed, SECURE_SCHEMA)):
-        try:
-            names |= declared_names(schema)
-        except SchemaError:
-            names |= frozenset(object_at(schema, "properties"))
-    return names
-
-
 def mentions(shown: object, name: str) -> bool:
     """Whether a JSON value that the model sees has `name` as a word."""
     return re.search(rf"(?:(?<![\w-])|(?<=\\n)){re.escape(name)}(?![\w-])", encode(shown).decode()) is not None
@@ -66,13 +54,6 @@ def _check_matches(policy: Policy, tools: dict[str, Json]) -> None:
             raise SettingsError(f"{whose} parameter {quote(name)}{suggestion(name, names)}")
 
 
-def suggestion(name: str, known: Collection[str]) -> str:
-    alike = [each for each in sorted(known) if fold(each) == fold(name)] or difflib.get_close_matches(name, known)
-    if alike:
-        return f"; did you mean {' or '.join(map(quote, alike))}?"
-    return f"; it has {some_of(sorted(known), 2 * NAMED_TOOLS)}" if known else ""
-
-
 def _summary(policy: Policy, opened: Opened, verdicts: list[Verdict]) -> Iterator[str]:
     offered = [verdict.ruled for verdict in verdicts if verdict.ruled]
     server = " ".join(str(opened.server_info.get(key, ""))[:60] for key in ("name", "version")).strip()
@@ -83,7 +64,7 @@ def _summary(policy: Policy, opened: Opened, verdicts: list[Verdict]) -> Iterato
     for name, count in Counter(secure).items():
         yield f"{name} comes from the host on {count_of_tools(count)}"
     if policy.settings.hide:
-        yield f"hidden: {some_of(sorted(policy.settings.hide))}"
+        yield f"hidden: {some_of(sorted(policy.settings.hide), NAMED_TOOLS)}"
     if not policy.doors.unknown_pass:
         yield f"closed: {', '.join([*policy.doors.closed, 'unknown methods'])} (--allow opens them)"
 
@@ -100,13 +81,8 @@ def _warnings(verdicts: list[Verdict]) -> Iterator[str]:
             if mentions(ruled.tool.definition.get("description"), name):
                 telling.setdefault(name, []).append(ruled.tool.name)
     for name, tools in telling.items():
-        yield f"warning: the model can read the name {name} in the description of {some_of(tools)}"
+        yield f"warning: the model can read the name {name} in the description of {some_of(tools, NAMED_TOOLS)}"
 
 
 def count_of_tools(count: int) -> str:
     return "1 tool" if count == 1 else f"{count} tools"
-
-
-def some_of(names: list[str], most: int = NAMED_TOOLS) -> str:
-    named = ", ".join(map(quote, names[:most]))
-    return named if len(names) <= most else f"{named} and {len(names) - most} more"

@@ -1,13 +1,12 @@
 """A tool under one server's rules: who supplies each secure value, and whether a caller may use it."""
 
-import dataclasses
 import functools
 from contextlib import suppress
 from typing import Any
 
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.names import fold, quote
+from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import from_text
 from mcp_secure_params.core.tool import compile_tool
@@ -35,9 +34,7 @@ class RuledTool:
         self.names = frozenset({*self.bind, *self.expose})
         """The ruled parameters that the tool has."""
         self.has_values = bool(tool.secure or tool.bound)
-        # A ruled name is never the model's: the tool may take it unlisted, or have gained it since it was listed.
-        guarded = {fold(name): name for name in (*rules.bind, *rules.expose)} | dict(tool.guarded)
-        self.tool = dataclasses.replace(tool, guarded=guarded)
+        self.tool = tool.guarding([*rules.bind, *rules.expose])
         self._secret = [name for name, rule in (self.bind | self.expose).items() if rule.secret]
         self._granted = {name: rule.in_claim for name, rule in self.expose.items() if rule.in_claim}
         for mirror in tool.upstream_mirrors:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from mcp_secure_params.proxy.background import Background, log
@@ -20,6 +21,8 @@ from mcp_secure_params.transport.targets import is_loopback
 STDIO_DRAIN_SECONDS = 5.0
 # With the default of 700, a few calls in flight set off collections that find nothing.
 GC_THRESHOLD = 20_000
+# A call holds a socket on each side, and the usual soft limit of 1,024 would come long before our own.
+DESCRIPTORS = 65_536
 
 Loader = Callable[[], Settings]
 Work = Coroutine[Any, Any, None]
@@ -112,6 +115,7 @@ async def _serve_http(proxy: Proxy, orders: AsyncIterator[Settings | None] | Non
 
     address = proxy.settings.listen
     assert address
+    _allow_descriptors()
     try:
         summary = await proxy.start()
         async with listening(Listener(proxy), address.host, address.port, shared=orders is not None) as server:
@@ -168,6 +172,17 @@ async def _until_signalled(serving: Work, reload: Callable[[], Work] | None) -> 
     await reloads.cancel()
     if not task.cancelled():
         task.result()
+
+
+def _allow_descriptors() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):  # macOS has a lower ceiling than it admits
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _listening(proxy: Proxy) -> str:

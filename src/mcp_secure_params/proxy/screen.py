@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import object_at
+from mcp_secure_params.proxy.eras import object_at, without
 from mcp_secure_params.proxy.policy import Policy
 from mcp_secure_params.proxy.ruled_tool import RuledTool
 from mcp_secure_params.transport.messages import Message, encode
@@ -46,21 +46,11 @@ class Screen:
         if not self.policy.doors.passes(method):
             return None
         masker = masker or self.any_call()
-        if method in ("notifications/tasks", "notifications/tasks/status"):
-            return {**message, "params": mask_task(object_at(message, "params"), masker)}
-        mask = masker.error if method == "notifications/message" else masker.message
-        return {**mask(message), "jsonrpc": "2.0", "method": method}
+        masked = {**masker.message(without(message, "params")), "jsonrpc": "2.0", "method": method}
+        if "params" in message:
+            masked["params"] = masker.params(method, object_at(message, "params"))
+        return masked
 
 
 def _weight(values: bytes) -> int:
     return len(values) + BYTES_PER_TEXT * (values.count(b",") + values.count(b"\\n"))
-
-
-def mask_task(task: Json, masker: Masker) -> Json:
-    """A task's state without any secure value. Its result and its questions are masked as they would be without one."""
-    masked = masker.error({key: value for key, value in task.items() if key not in ("result", "inputRequests")})
-    if "result" in task:
-        masked["result"] = masker.result(object_at(task, "result"))
-    if "inputRequests" in task:
-        masked["inputRequests"] = masker.message(task["inputRequests"])
-    return masked

@@ -15,7 +15,6 @@ from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.eras import TASKS, object_at, without
 from mcp_secure_params.proxy.links import Links
 from mcp_secure_params.proxy.ruled_tool import RuledTool
-from mcp_secure_params.proxy.screen import mask_task
 from mcp_secure_params.proxy.settings import Claim
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
 from mcp_secure_params.proxy.upstream.link import Link
@@ -42,7 +41,7 @@ class Tasks:
         task = Task(upstream_id, sealed_id, ruled, carried, request.screen.masker_for(ruled, values))
         if request.session:
             request.session.remember(task)
-        return renamed(mask_task(result, task.masker), {upstream_id: sealed_id})
+        return renamed(task.masker.task(result), {upstream_id: sealed_id})
 
     async def open(self, request: Request, link: Link, sealed_id: object) -> Task:
         """The task that a client names. Raises a refusal unless it is that caller's."""
@@ -74,7 +73,7 @@ class Tasks:
         if request.method == "tasks/result":
             masked = task.ruled.tool.mask_result(result, task.masker)
         else:
-            masked = mask_task(result, task.masker)
+            masked = task.masker.task(result)
             if outcome := object_at(result, "result"):
                 masked["result"] = task.ruled.tool.mask_result(outcome, task.masker)
         return {**response, "result": renamed(masked, {task.upstream_id: task.sealed_id})}
@@ -92,7 +91,7 @@ class Tasks:
                 if isinstance(listed, dict) and (task := request.session.tasks.get(task_id_in(listed) or "")):
                     with suppress(Refusal):
                         task.ruled.reauthorize(task.values, request.caller)
-                        own.append(renamed(mask_task(listed, task.masker), {task.upstream_id: task.sealed_id}))
+                        own.append(renamed(task.masker.task(listed), {task.upstream_id: task.sealed_id}))
             if page.get("nextCursor") is None:
                 return {"jsonrpc": "2.0", "result": {"tasks": own}}
             params = {**params, "cursor": page["nextCursor"]}

@@ -163,8 +163,7 @@ def _mask_outgoing(masker: Masker) -> OutgoingMiddleware:
     """Masks the progress, log messages and requests that a handler sends."""
 
     async def mask(message: MCPMessage[Context], send: SendNext) -> Json:
-        masked = masker.error if message.method == "notifications/message" else masker.message
-        return await send(replace(message, params=masked(dict(message.params))))
+        return await send(replace(message, params=masker.params(message.method, dict(message.params))))
 
     return OutgoingMiddleware(mask)
 

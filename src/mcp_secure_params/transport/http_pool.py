@@ -33,6 +33,7 @@ class Response(asyncio.Protocol):
 
     status: int
     headers: dict[str, str]
+    _chunks: list[bytes]
 
     def __init__(self, pool: "_Pool") -> None:
         self._pool = pool
@@ -80,7 +81,7 @@ class Response(asyncio.Protocol):
     async def exchange(self, request: bytes) -> None:
         """Send `request`, and wait for the response's headers."""
         self.status, self.headers, self._head_bytes = 0, {}, 0
-        self._chunks: list[bytes] = []
+        self._chunks = []
         self._unread, self._complete = 0, False
         try:
             if not self.transport.is_closing():

@@ -133,10 +133,13 @@ def _is_private_pipe(descriptor: int) -> bool:
 
 
 def _read_input() -> bytes:
-    try:
-        return os.read(0, _READ_BYTES)
-    except OSError:
-        return b""
+    while True:
+        try:
+            return os.read(0, _READ_BYTES)
+        except BlockingIOError:  # whoever shares the stream made it non-blocking
+            select.select([0], [], [])
+        except OSError:
+            return b""
 
 
 def _write_all(descriptor: int, data: memoryview) -> None:

@@ -16,8 +16,8 @@ from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.suggestions import some_of, suggestion
 from mcp_secure_params.proxy.config.document import Node, is_json, parse_document, read_text
-from mcp_secure_params.proxy.review import some_of, suggestion
 
 # Claude Code keeps each project's state in the same file as its servers.
 MAX_SIZE = 64 * MIB

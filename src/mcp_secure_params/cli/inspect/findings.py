@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from mcp_secure_params.cli.inspect.names import FreeForm, Scope, free_form_of, scope_of, words_of
 from mcp_secure_params.core.errors import SchemaError
+from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import fold
 from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
 from mcp_secure_params.core.schema.document import Document, members, reach, subschemas
 from mcp_secure_params.core.tool import compile_tool
 from mcp_secure_params.proxy.eras import object_at
-from mcp_secure_params.proxy.review import mentions, parameter_names
+from mcp_secure_params.proxy.review import mentions
 from mcp_secure_params.proxy.settings import SIDE_DOORS
 from mcp_secure_params.proxy.upstream.catalogue import Catalogue
 from mcp_secure_params.proxy.upstream.handshake import Opened

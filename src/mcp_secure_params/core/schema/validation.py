@@ -74,7 +74,7 @@ class Validator:
         with rationed() as ration:
             self._try_keys(instance)
             fault = None if ration.overrun else self._fault(instance)
-        return Fault(fault and fault.parameter, "pattern", flaw=ration.overrun) if ration.overrun else fault
+        return Fault(fault.parameter if fault else None, "pattern", flaw=ration.overrun) if ration.overrun else fault
 
     def _try_keys(self, instance: Any) -> None:
         """The library matches `patternProperties` itself, outside the ration, so they are first tried within it."""

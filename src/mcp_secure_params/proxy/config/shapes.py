@@ -1,6 +1,5 @@
 """The forms that a setting can take. Each both reads a node and describes itself, so file and schema cannot differ."""
 
-import difflib
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -8,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from mcp_secure_params.core.names import fold
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.suggestions import near_names
 from mcp_secure_params.proxy.config.document import Node
 from mcp_secure_params.proxy.config.variables import expand
 
@@ -42,10 +41,10 @@ class Shape(Generic[T]):
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a `word` that is not among `known`. It does not quote the word."""
-    by_fold = {fold(name): name for name in known}
-    if close := difflib.get_close_matches(fold(word), by_fold, n=1):
-        return f"did you mean {by_fold[close[0]]!r}?"
-    return f"expected one of: {', '.join(by_fold.values())}"
+    names = list(known)
+    if near := near_names(word, names):
+        return f"did you mean {near[0]!r}?"
+    return f"expected one of: {', '.join(names)}"
 
 
 def _text(node: Node) -> str:

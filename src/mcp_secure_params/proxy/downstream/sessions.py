@@ -23,6 +23,8 @@ from mcp_secure_params.transport.messages import decode, encode
 SESSION_SECONDS = 30 * 24 * 3600
 # The id travels in a header, for which gateways allow about 8 KB.
 MAX_HELLO_BYTES = 4096
+# The rest of `initialize` stays in memory with the session. This leaves room for a few icons.
+MAX_KEPT_BYTES = 128 * 1024
 # This many ended sessions are remembered as ended. An older id works again, though only for its own caller.
 MAX_ENDED = 10_000
 
@@ -43,6 +45,8 @@ class Sessions:
         packed = encode({"jsonrpc": "2.0", "method": "initialize", "params": params})
         if len(packed) > MAX_HELLO_BYTES:
             raise Refusal(Reason.LIMIT, f"The client's capabilities are past the limit of {MAX_HELLO_BYTES} bytes")
+        if len(encode([hello.info, hello.params])) > MAX_KEPT_BYTES:
+            raise Refusal(Reason.LIMIT, f"The initialize request is past the limit of {MAX_KEPT_BYTES} bytes")
         name = secrets.token_urlsafe(9)
         id = self._sealer.seal([name, packed.decode()], self._context(session.caller), SESSION_SECONDS)
         self._keep(id, session)

@@ -21,11 +21,13 @@ from mcp_secure_params.transport.stdio_server import StdioServer
 FIRST_MESSAGE_SECONDS = 0.2
 # How long the last answers may wait for a client that has stopped reading.
 FLUSH_SECONDS = 2.0
+# Until the server has started, messages after this many wait in the pipe.
+MAX_EARLY = 16
 
 
 class StdioClient:
     def __init__(self, limits: Limits, service: Callable[[], Service]) -> None:
-        self._limits, self._service = limits, service
+        self._service = service
         self._early: list[Message] | None = []
         self._heard = asyncio.Event()
         self._requests: dict[str | int, Request] = {}
@@ -46,6 +48,7 @@ class StdioClient:
         early, self._early = self._early or [], None
         for message in early:
             self._receive(message)
+        self._stdio.release("starting")
         await asyncio.sleep(0)  # so that they are in flight before anything can begin to drain
 
     async def refuse(self, cause: str) -> None:
@@ -64,8 +67,9 @@ class StdioClient:
 
     def _receive(self, message: Message) -> None:
         if self._early is not None:
-            if len(self._early) <= self._limits.in_flight:
-                self._early.append(message)
+            self._early.append(message)
+            if len(self._early) >= MAX_EARLY:
+                self._stdio.hold("starting")
             self._heard.set()
             return
         service, method = self._service(), message.get("method")

@@ -9,7 +9,7 @@ from mcp_secure_params.core.errors import METHOD_NOT_FOUND, Reason, Refusal
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.eras import object_at
-from mcp_secure_params.transport.messages import Message, TransportError
+from mcp_secure_params.transport.messages import Message, TransportError, encode
 
 # Not every server announces changes, so the list is fetched again when it is this old.
 MAX_AGE_SECONDS = 30.0
@@ -77,6 +77,7 @@ class Catalogue:
         tools: dict[str, Json] = {}
         ambiguous: set[str] = set()
         cursor: Any = None
+        size = 0
         for _ in range(self._limits.tools + 1):
             response = await self._call("tools/list", {} if cursor is None else {"cursor": cursor})
             error, page = object_at(response, "error"), object_at(response, "result")
@@ -84,6 +85,8 @@ class Catalogue:
                 raise TransportError(f"the server did not list its tools: {str(error.get('message'))[:200]}")
             if len(_collect(page, tools, ambiguous)) > self._limits.tools:
                 break
+            if cursor is not None and (size := size + len(encode(page))) > self._limits.reply_bytes:
+                raise Refusal(Reason.LIMIT, f"The server's list is past the limit of {self._limits.reply_bytes} bytes")
             previous, cursor = cursor, page.get("nextCursor")
             if cursor is None or cursor == previous == "":
                 return tools, ambiguous

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, Refusal
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at
-from mcp_secure_params.transport.messages import Message, error_response
+from mcp_secure_params.transport.messages import Message, TransportError, error_response
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.upstream.link import Link
@@ -52,6 +53,7 @@ class Router:
         self._by_id: dict[int, Awaiting] = {}
         self._by_token: dict[str | int, Awaiting] = {}
         self._questions: dict[str | int, asyncio.Task[None]] = {}
+        self._unsent = 0
         self._logs_unclear_until = 0.0
 
     def expect(self, awaiting: Awaiting) -> None:
@@ -76,7 +78,10 @@ class Router:
         method, params = message["method"], message.get("params") or {}
         peer = awaiting.peer if awaiting else None
         if "id" in message:
-            if len(self._questions) < MAX_QUESTIONS and message["id"] not in self._questions:
+            if len(self._questions) + self._unsent >= MAX_QUESTIONS:
+                if self._link.opened:  # sent before any more is read, which slows a server that floods
+                    await self._send(cannot_ask(f"the server is past the limit of {MAX_QUESTIONS} requests"), message)
+            elif message["id"] not in self._questions:
                 self._questions[message["id"]] = self._link.background.start(self._answer(message, peer))
                 await asyncio.sleep(0)  # so that it reaches the client ahead of what the server sent next
             return
@@ -128,7 +133,15 @@ class Router:
             response = error_response(None, {"code": INTERNAL_ERROR, "message": refusal.message})
         finally:
             del self._questions[message["id"]]
-        await (await self._link.ready()).connection.send({**response, "id": message["id"]})
+        await self._send(response, message)
+
+    async def _send(self, response: Message, question: Message) -> None:
+        self._unsent += 1
+        try:
+            with suppress(TransportError):
+                await (await self._link.ready()).connection.send({**response, "id": question["id"]})
+        finally:
+            self._unsent -= 1
 
 
 def _key(token: Any) -> str | int:

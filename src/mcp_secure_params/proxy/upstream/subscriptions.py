@@ -9,6 +9,7 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, without_meta
 from mcp_secure_params.proxy.upstream.handshake import Opened
 from mcp_secure_params.proxy.upstream.routing import cannot_ask
+from mcp_secure_params.transport.connection import MESSAGES_PER_TURN
 from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 # Each may cost a stream to the server.
 MAX_RESOURCES = 1024
+# Each is kept for as long as it is watched. Web servers take no longer URL.
+MAX_URI_LENGTH = 8192
 # The pause before asking again for a stream that ended doubles between these.
 FIRST_PAUSE, MAX_PAUSE = 0.25, 30.0
 # How long a subscriber waits for a modern server to confirm.
@@ -59,8 +62,10 @@ class Subscriptions:
         if message["method"] == RESOURCE_UPDATED and self._link.owner is None:
             uri = str(object_at(message, "params").get("uri"))
             watchers = set().union(*(some for parent, some in self._resources.items() if is_within(uri, parent)))
-        for watcher in list(watchers):
+        for count, watcher in enumerate(list(watchers), 1):
             watcher.changed(message)
+            if not count % MESSAGES_PER_TURN:
+                await asyncio.sleep(0)
         await asyncio.sleep(0)  # lets the watchers send, so that a burst does not overflow their queues
 
     async def subscribe(self, params: Json, watcher: Watcher) -> Message:
@@ -173,6 +178,8 @@ class _Stream:
 def _uri_in(params: Json) -> str:
     if not isinstance(uri := params.get("uri"), str):
         raise Refusal(Reason.MALFORMED, "uri must be a string")
+    if len(uri) > MAX_URI_LENGTH:
+        raise Refusal(Reason.LIMIT, f"The uri is past the limit of {MAX_URI_LENGTH} characters")
     return uri
 
 
