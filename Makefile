@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 NPM_QUIET := npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
 
-.PHONY: bench demo test test-system lint
+.PHONY: bench demo fuzz lint soak test test-system
 
 demo: .venv/.base
 	@$(BIN)/mcp-secure-params demo
@@ -16,6 +16,13 @@ test-system: .venv/.dev tests/system/node_modules/.installed
 
 bench: .venv/.dev
 	@$(BIN)/python -m bench $(ARGS)
+
+soak: .venv/.dev
+	@$(BIN)/python -m bench.soak $(ARGS)
+
+fuzz: .venv/.dev
+	$(INSTALL) atheris
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ Unless the script ends otherwise, a call's result reports what the server saw, i
 """
 
 import argparse
+import gzip
 import itertools
 import json
 import os
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from queue import SimpleQueue
@@ -45,9 +47,10 @@ class Server:
         self.answers = defaultdict(SimpleQueue)
         self.listeners = {}
         self.ids = itertools.count(1)
+        self.endless_page_size = None
 
     def handle(self, raw, send, headers=None):
-        """`send` takes a message, or bytes to write as they are."""
+        """`send` takes a message, bytes to write as they are, or an iterator of the pieces of one message."""
         message = json.loads(raw)
         seen = {"message": message, "raw": raw.decode(), "headers": headers}
         self.journal.append(seen)
@@ -88,6 +91,10 @@ class Server:
                 return {"result": {"protocolVersion": params["protocolVersion"], "serverInfo": info, **about}}
             case "server/discover":
                 return {"result": {"supportedVersions": ["2026-07-28"], "_meta": {META + "serverInfo": info}, **about}}
+            case "tools/list" if self.endless_page_size is not None:
+                name = f"tool-{next(self.ids)}"
+                page = [tool(name, extra={"description": "x" * self.endless_page_size})]
+                return {"result": {"tools": page, "nextCursor": name}}
             case "tools/list":
                 start, size = int(params.get("cursor", 0)), self.options.page
                 more = {"nextCursor": str(start + size)} if start + size < len(self.tools) else {}
@@ -160,6 +167,22 @@ class Server:
                     }
                 )
                 raise Stop
+            case "flood":
+                token = json.dumps(message["params"].get("_meta", {}).get("progressToken"))
+                template = given[1] if isinstance(given[1], str) else json.dumps(given[1]).replace('"<TOKEN>"', token)
+                for number in range(given[0]):
+                    text = template.replace("<N>", str(number))
+                    send(text.encode() if isinstance(given[1], str) else json.loads(text))
+            case "endless":
+                start = b'{"jsonrpc":"2.0","id":%s,"result":{"text":"' % json.dumps(message["id"]).encode()
+                send(itertools.chain([start], itertools.repeat(b"x" * 65536)))
+                raise Stop
+            case "compressed":
+                send((200, {"content-type": given[0], "content-encoding": "gzip"}))
+                send(gzip.compress(b" " * given[1], 1))
+                raise Stop
+            case "pages":
+                self.endless_page_size = given[0]
             case "stdout":
                 send(given[0].encode())
             case "stderr":
@@ -187,8 +210,11 @@ def note(method, params):
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
-def as_bytes(message):
-    return message if isinstance(message, bytes) else json.dumps(message).encode()
+def framed(message, before, after):
+    """The pieces to write."""
+    if isinstance(message, Iterator):
+        return itertools.chain([before], message, [after])
+    return [before + (message if isinstance(message, bytes) else json.dumps(message).encode()) + after]
 
 
 def serve_stdio(server):
@@ -196,7 +222,7 @@ def serve_stdio(server):
 
     def send(message):
         with writing:
-            sys.stdout.buffer.write(as_bytes(message) + b"\n")
+            sys.stdout.buffer.writelines(framed(message, b"", b"\n"))
             sys.stdout.buffer.flush()
 
     for line in sys.stdin.buffer:
@@ -229,7 +255,7 @@ def serve_http(server):
                 self.streaming = server.options.sse or (isinstance(message, dict) and "method" in message)
                 self.begin(200, {"content-type": "text/event-stream" if self.streaming else "application/json"})
             try:
-                self.wfile.write(b"data: %s\r\n\r\n" % as_bytes(message) if self.streaming else as_bytes(message))
+                self.wfile.writelines(framed(message, *((b"data: ", b"\r\n\r\n") if self.streaming else (b"", b""))))
             except (OSError, ValueError):
                 return None
 

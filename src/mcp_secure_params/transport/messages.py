@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from mcp_secure_params.transport.framing import Oversized
+
 Message = dict[str, Any]
 Buffer = bytes | bytearray
 
@@ -78,8 +80,12 @@ def decode(data: Buffer, max_nesting: int) -> Message:
     if fault := _fault_in(message, id):
         raise MessageError(INVALID_REQUEST, fault, id)
     if len(data) > 2 * max_nesting and _too_deep(data, message, max_nesting):
-        raise MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting", id)
+        raise _past_nesting(max_nesting, id)
     return message
+
+
+def _past_nesting(max_nesting: int, id: str | int | None) -> MessageError:
+    return MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting", id)
 
 
 def _parse(data: Buffer, max_nesting: int) -> Any:
@@ -90,7 +96,7 @@ def _parse(data: Buffer, max_nesting: int) -> Any:
             # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
             return json.loads(data.decode(), parse_float=_fraction, parse_constant=_refuse_constant)
     except RecursionError:
-        problem = MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting")
+        problem = _past_nesting(max_nesting, Oversized.of(bytes(data)).id)  # on stdio, only its id finds the caller
     except (ValueError, ArithmeticError):
         problem = MessageError(PARSE_ERROR, "The message is not valid JSON in UTF-8")
     raise problem  # out here, so that its context cannot hold the bytes

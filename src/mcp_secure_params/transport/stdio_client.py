@@ -123,8 +123,9 @@ class StdioConnection:
                         response.set_result(message)
             dropped = dropped + len(chunk) if lines.overflowing else 0
             if dropped > 4 * self._max_bytes:
+                self._closing.set()  # the line may never end, and the next call needs another process
                 self._refuse(None, too_large)
-                return  # the line may never end
+                return
 
     def _refuse(self, id: str | int | None, cause: str) -> None:
         # If it cannot be told whose reply was lost, no caller may be left waiting for it.
