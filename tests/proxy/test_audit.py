@@ -117,6 +117,7 @@ def test_if_reopening_fails_the_old_file_stays_in_use(trail, path, caplog):
 
 
 def test_a_deleted_file_is_made_again(trail, path):
+    trail.end(call(), 0)
     path.unlink()
     trail.end(call(), 0)
     assert callers(path) == ["alice"]

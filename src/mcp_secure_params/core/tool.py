@@ -95,8 +95,9 @@ class SecureTool:
         forwarded = dict(params)
         forwarded.pop(SECURE_ARGUMENTS, None)
         if self.moved:
-            arguments = {**arguments, **{name: value for name, value in values.items() if name in self.moved}}
-            values = {name: value for name, value in values.items() if name not in self.moved}
+            arguments, values = dict(arguments), dict(values)
+            for name in filter(self.moved.__contains__, tuple(values)):
+                arguments[name] = values.pop(name)
         if arguments or forwarded.get("arguments"):
             forwarded["arguments"] = arguments
         if values:

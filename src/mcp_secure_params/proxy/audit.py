@@ -1,6 +1,8 @@
 """The audit trail: one JSON line for each tool call, in a file that several processes may share."""
 
+import functools
 import logging
+import math
 import os
 import time
 from collections import deque
@@ -21,8 +23,8 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 # Room for every call that was in flight when the disk filled, and for some 50,000 refused after it.
 MAX_BACKLOG_BYTES = 16 * MIB
-# A deleted file is noticed at once. If another has already taken its path, that may take this long.
-INSPECT_SECONDS = 0.01
+# The same tenants and secrets recur, so the fingerprints of this many texts are kept, if they are no longer than this.
+KEPT_FINGERPRINTS, MAX_KEPT_LENGTH = 4096, 1024
 
 _WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
 
@@ -32,10 +34,11 @@ class AuditTrail:
 
     def __init__(self, path: Path, sealer: Sealer) -> None:
         self._path, self._fingerprint = path, sealer.fingerprint
+        self._kept_fingerprint = functools.lru_cache(KEPT_FINGERPRINTS)(sealer.fingerprint)
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._torn = False
-        self._name, self._inspected = os.fsencode(path), 0.0
+        self._inspected = -math.inf
         try:
             self._file = self._open()
         except OSError as error:
@@ -47,7 +50,7 @@ class AuditTrail:
         if self._backlog:
             with suppress(OSError):
                 while self._backlog:
-                    self._append(self._backlog[0])
+                    self._append(self._backlog[0], age=0)
                     self._backlog_bytes -= len(self._backlog.popleft())
                 logger.warning("the audit trail can be written again, and calls are accepted")
         return not self._backlog
@@ -57,6 +60,10 @@ class AuditTrail:
             raise Refusal(Reason.AUDIT_FAILED, "The audit trail cannot be written, so no call is accepted")
 
     def end(self, call: Call, seconds: float) -> None:
+        fingerprints = {}
+        for name, value in call.values.items():
+            is_short_text = type(value) is str and len(value) <= MAX_KEPT_LENGTH
+            fingerprints[name] = self._kept_fingerprint(value) if is_short_text else self._fingerprint(value)
         record = {
             "version": VERSION,
             "time": datetime.fromtimestamp(call.started, UTC),
@@ -67,7 +74,7 @@ class AuditTrail:
             "outcome": call.outcome,
             "reason": call.reason,
             "duration_ms": round(seconds * 1000, 3),
-            "secure": {name: self._fingerprint(value) for name, value in call.values.items()},
+            "secure": fingerprints,
             "overridden": call.overridden,
         }
         line = encode(record) + b"\n"
@@ -75,7 +82,7 @@ class AuditTrail:
             self._hold(line, "earlier records are waiting")
             return
         try:
-            self._append(line)
+            self._append(line, age=seconds)
         except OSError as error:
             self._hold(line, error.strerror)
 
@@ -101,17 +108,14 @@ class AuditTrail:
         old, self._file = self._file, self._open()
         os.close(old)
 
-    def _deleted(self) -> bool:
-        # After an fstat, Linux journals a fresh timestamp with the next write, which triples the cost of a record.
-        now = time.monotonic()
-        if now < self._inspected + INSPECT_SECONDS and os.access(self._name, os.F_OK):
-            return False
-        self._inspected = now
-        return not os.fstat(self._file).st_nlink
-
-    def _append(self, line: bytes) -> None:
-        if self._deleted():  # it would swallow records
-            self._switch()
+    def _append(self, line: bytes, age: float) -> None:
+        """`age` is how long ago the call began."""
+        # A deleted file would swallow records. Looking triples the cost of one, so calls that overlap share a look.
+        now = time.perf_counter()
+        if self._inspected <= now - age:
+            if not os.fstat(self._file).st_nlink:
+                self._switch()
+            self._inspected = now
         data = b"\n" + line if self._torn else line
         # A single write, which no other process's record can get into the middle of.
         written = os.write(self._file, data)

@@ -12,7 +12,7 @@ class Caller:
     """Who sent a request. `id` is None where callers are not authenticated."""
 
     id: str | None = None
-    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    claims: Json = field(default_factory=dict, repr=False)
     expires: float = float("inf")
 
 

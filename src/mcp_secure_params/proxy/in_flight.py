@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from mcp_secure_params.core.errors import Reason, Refusal
@@ -16,7 +15,7 @@ from mcp_secure_params.transport.messages import Message, error_response
 class InFlight:
     def __init__(self) -> None:
         self._requests: set[Request] = set()
-        self._by_caller: Counter[str] = Counter()
+        self._by_caller: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Request]:
         return iter(list(self._requests))
@@ -36,8 +35,8 @@ class InFlight:
         if request.session:
             request.session.requests[request.id] = request
         if caller := request.caller.id:
-            self._by_caller[caller] += 1
-            if self._by_caller[caller] > (most := limits.in_flight_per_caller):
+            count = self._by_caller[caller] = self._by_caller.get(caller, 0) + 1
+            if count > (most := limits.in_flight_per_caller):
                 raise Refusal(Reason.LIMIT, f"The caller is past the limit of {most} calls in flight")
         if len(self._requests) > limits.in_flight:
             raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limits.in_flight} calls in flight")
@@ -48,10 +47,8 @@ class InFlight:
         self._requests.remove(request)
         if request.session and request.session.requests.get(request.id) is request:
             del request.session.requests[request.id]
-        if caller := request.caller.id:
-            self._by_caller[caller] -= 1
-            if not self._by_caller[caller]:
-                del self._by_caller[caller]
+        if (caller := request.caller.id) and (others := self._by_caller.pop(caller) - 1):
+            self._by_caller[caller] = others
 
     def end_overdue(self, limits: Limits) -> None:
         """One sweep now and then costs far less than a timer for each call."""

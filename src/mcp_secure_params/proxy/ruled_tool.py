@@ -1,6 +1,7 @@
 """A tool under one server's rules: who supplies each secure value, and whether a caller may use it."""
 
 import functools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -43,15 +44,19 @@ class RuledTool:
         self._varying = {name: source for name, source in self.bind.items() if not isinstance(source, Text)}
         self._fixed: Json = {}
         if self.bind:
-            self._checked_once = functools.lru_cache(CHECKED_TENANTS)(self._checked)
+            self._checked_once: Callable[..., Json] = functools.lru_cache(CHECKED_TENANTS)(self._checked)
             self._fix_values()
 
     def supply(self, caller: Caller) -> Json:
         """The bound values for a call by `caller`. Raises a refusal."""
         if not self._varying:
             return self._fixed
-        given = [self._sources.value(name, source, caller) for name, source in self._varying.items()]
-        return (self._checked_once if set(map(type, given)) == {str} else self._checked)(*given)
+        given, check = [], self._checked_once
+        for name, source in self._varying.items():
+            given.append(self._sources.value(name, source, caller))
+            if type(given[-1]) is not str:
+                check = self._checked
+        return check(*given)
 
     def authorize(self, values: Json, caller: Caller) -> None:
         """Refuse the host's `values` unless the caller's token grants them."""

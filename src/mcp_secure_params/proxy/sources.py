@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,7 @@ class Sources:
 def claim_of(caller: Caller, path: tuple[str, ...]) -> Any:
     value: Any = caller.claims
     for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
+        value = value.get(key) if isinstance(value, dict) else None
     if value is None or value == "":
         raise Refusal(Reason.UNAUTHORIZED, f"The caller's token has no claim {quote('.'.join(path))}")
     return value

@@ -82,10 +82,10 @@ class Response(asyncio.Protocol):
         """Send `request`, and wait for the response's headers."""
         self.status, self.headers, self._head_bytes = 0, {}, 0
         self._chunks = []
-        self._unread, self._complete = 0, False
+        self._unread = 0
+        # The requests of one turn of the loop leave together: waking an idle server for each costs a tenth of a call.
+        self._pool.loop.call_soon(self._send, request)
         try:
-            if not self.transport.is_closing():
-                self.transport.write(request)
             while not self.status:
                 await self._more()
         except BaseException:
@@ -144,6 +144,11 @@ class Response(asyncio.Protocol):
                 self._linger.cancel()
                 self._linger = None
                 self.release()
+
+    def _send(self, request: bytes) -> None:
+        if not self.transport.is_closing():
+            self._complete = False
+            self.transport.write(request)
 
     def _more(self) -> asyncio.Future[None]:
         if self._failure:
