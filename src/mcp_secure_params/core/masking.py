@@ -7,9 +7,9 @@ tenant id is data.
 import base64
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -56,7 +56,7 @@ class _Needles:
         """It also searches for the `large` groups, each of which keeps its own automaton."""
         self.texts, self._large = set(texts), large
         # The empty trace is in everything.
-        self._traces = [b""] if len(self.texts) > FEW_TEXTS else [each for text in self.texts for each in traces(text)]
+        self._traces = [b""] if len(self.texts) > FEW_TEXTS else [*chain.from_iterable(map(traces, self.texts))]
 
     @cached_property
     def _whole_word(self) -> dict[str, bool]:
@@ -167,8 +167,11 @@ def _mask(node: T, groups: Collection[_Needles]) -> T:
     if not groups:
         return node
     # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
-    with suppress(UnicodeEncodeError, TypeError):
+    try:
         encoded = msgspec.json.encode(node)
+    except (UnicodeEncodeError, TypeError):
+        pass
+    else:
         if len(groups) <= FEW_TEXTS or len(groups) * len(encoded) <= FEW_BYTES:
             groups = [group for group in groups if group.may_be_in(encoded)]
     if not groups:
@@ -213,7 +216,9 @@ class Masker:
         """A result without secrets and, if it is a tool error or a new task, without any secure value."""
         if result.get("resultType") == "task":
             return self.task(result)
-        return _mask(result, self._everything() if result.get("isError") else self._only_secrets())
+        if result.get("isError"):
+            return _mask(result, self._everything())
+        return _mask(result, self._only_secrets()) if self._secrets or self._bases else result
 
     def task(self, task: Json) -> Json:
         """A task's state without any secure value. Its result and questions are masked as they are without a task."""
@@ -233,11 +238,11 @@ class Masker:
     def _only_secrets(self) -> set[_Needles]:
         if self._secret_needles is None:
             own = {_Needles(texts_in(self._secrets))} if self._secrets else set()
-            self._secret_needles = own.union(*[base._only_secrets() for base in self._bases])
+            self._secret_needles = own.union(*map(Masker._only_secrets, self._bases))
         return self._secret_needles
 
     def _everything(self) -> set[_Needles]:
         if self._all_needles is None:
             own = {_Needles(texts_in(self._others))} if self._others else set()
-            self._all_needles = own.union(self._only_secrets(), *[base._everything() for base in self._bases])
+            self._all_needles = own.union(self._only_secrets(), *map(Masker._everything, self._bases))
         return self._all_needles

@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -13,7 +14,7 @@ import msgspec
 # Shorter text turns up inside other words by chance, so it counts only as a whole word.
 MIN_INSIDE_WORD = 8
 
-_UNRESERVED = re.compile(r"[A-Za-z0-9_.-]+")
+_UNRESERVED = (string.ascii_letters + string.digits + "_.-").encode()
 _PERCENT = re.compile(r"%[0-9A-F]{2}")
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&"}
 _URL_SAFE = str.maketrans("+/", "-_")
@@ -21,21 +22,24 @@ _URL_SAFE = str.maketrans("+/", "-_")
 
 def texts_in(value: Any) -> Iterator[str]:
     """The strings and numbers in a JSON value. Blanks, booleans and null tell nothing, so they are left out."""
-    if isinstance(value, str):
-        if value.strip():
-            yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        yield str(value)
+    pending = [value]
+    for each in pending:
+        if isinstance(each, str):
+            if each.strip():
+                yield each
+        elif isinstance(each, (list, tuple)):
+            pending += each
+        elif isinstance(each, dict):
+            pending += each.values()
+        elif isinstance(each, (int, float, Decimal)) and not isinstance(each, bool):
+            yield str(each)
 
 
 def spellings(text: str) -> set[str]:
     """The usual spellings of `text`."""
     raw = text.encode(errors="surrogatepass")
     found = {text, *_in_base64(raw)}
-    if not _UNRESERVED.fullmatch(text):
+    if raw.translate(None, _UNRESERVED):
         found.update(_escaped(text), _url_encoded(raw))
         # Logs are read a line at a time, and a PEM key has many.
         found.update(line for line in map(str.strip, text.splitlines()) if len(line) >= MIN_INSIDE_WORD)
@@ -44,9 +48,9 @@ def spellings(text: str) -> set[str]:
 
 def traces(text: str) -> Iterable[bytes]:
     """Encoded JSON holds one of these if it holds any spelling of `text`."""
-    if len(text) >= MIN_INSIDE_WORD and _UNRESERVED.fullmatch(text):
+    raw = text.encode(errors="surrogatepass")
+    if len(raw) >= MIN_INSIDE_WORD and not raw.translate(None, _UNRESERVED):
         # Most tokens: nothing in them is ever escaped, and their Base64 has no "+" or "/".
-        raw = text.encode()
         return raw, *_inside_base64(raw)
     # A lone surrogate cannot be encoded, but then neither can a message that holds it, and that one is walked.
     found = [msgspec.json.encode(each.encode(errors="replace").decode())[1:-1] for each in spellings(text)]

@@ -106,7 +106,10 @@ class SecureTool:
 
     def secrets_in(self, values: Json) -> list[Any]:
         """The parts of `values` that the schemas mark as secret."""
-        return [secret for part in self._parts_with_secrets for secret in part.secrets.find(values)]
+        found = []
+        for part in self._parts_with_secrets:
+            found += part.secrets.find(values)
+        return found
 
     def masker(self, values: Json, *bases: Masker) -> Masker:
         """The masker for a call with these values."""

@@ -75,6 +75,7 @@ class ExchangeMiddleware:
 
 
 def _may_be_stateless_initialize(scope: Scope, start: Message) -> bool:
-    if any(name == b"mcp-method" or name == _SESSION for name, _ in scope["headers"]):
+    asked = dict(scope["headers"])
+    if b"mcp-method" in asked or _SESSION in asked:
         return False
-    return start["status"] == 200 and all(name != _SESSION for name, _ in start.get("headers", ()))
+    return start["status"] == 200 and _SESSION not in dict(start.get("headers", ()))

@@ -78,12 +78,13 @@ class SecureMiddleware:
         self._limits = limits
         protect_logs()
 
-    async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def __call__(self, ctx: Context, call_next: CallNext, withheld: Any = None) -> HandlerResult:
+        """`withheld` is a call's `secureArguments`, if an outer layer has taken them out of its params."""
         if ctx.request_id is None:
             return await call_next(ctx)
         if ctx.method == "tools/call":
             try:
-                return await self._call(ctx, call_next)
+                return await self._call(ctx, call_next, withheld)
             except Refusal as refusal:
                 logger.info("Refused a call (%s): %s", refusal.reason, refusal)
                 if refusal.code != INTERNAL_ERROR and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -108,8 +109,10 @@ class SecureMiddleware:
         scope = {"cacheScope": "private"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {}
         return {**result, "tools": tools, **scope}
 
-    async def _call(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _call(self, ctx: Context, call_next: CallNext, withheld: Any) -> HandlerResult:
         params = ctx.params or {}
+        if withheld is not None:
+            params = {**params, SECURE_ARGUMENTS: withheld}
         name = tool_name(params)
         registered = await self._catalogue.called(name, ctx)
         if registered is None or registered.function is None:

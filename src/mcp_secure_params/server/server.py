@@ -95,6 +95,13 @@ class SecureServer(MCPServer[LifespanResultT]):
         app.add_middleware(ExchangeMiddleware)
         return app
 
+    def _tool_input_schema(self, name: str) -> Json | None:
+        # The SDK searches this for mirrored headers on each HTTP call. For a secure tool, that was done once.
+        registered = self._catalogue.get(name)
+        if registered and registered.function and not registered.tool.mirrors:
+            return None
+        return super()._tool_input_schema(name)
+
 
 def _check_resolvers(fn: Function) -> None:
     if (signature := signature_of(fn)) is not None:

@@ -27,6 +27,12 @@ _TOO_LARGE: int = 10**MAX_DIGITS
 
 def flaw(value: Any) -> str | None:
     """Why `value` cannot be judged as JSON, in words that quote nothing of it."""
+    if type(value) is dict and 2 * len(value) < MAX_VALUE_SIZE:
+        try:
+            if "".join([*value, *value.values()]).isascii():
+                return None  # as for most calls, whose values are a few plain strings
+        except TypeError:
+            pass
     level, room = [value], MAX_VALUE_SIZE
     for _ in range(MAX_DEPTH + 1):
         deeper: list[Any] = []

@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -121,10 +120,8 @@ class SecureFastMCP(FastMCP[Any]):
         """Outermost, because FastMCP shows the raw params of a refused call to its middleware, which may log them."""
         if ctx.method != "tools/call":
             return await call_next(ctx)
-        params = dict(ctx.params or {})
-        values = params.pop(SECURE_ARGUMENTS, None)
-        ctx = replace(ctx, params=params)
-        token = current_request.set(Request(self, values))
+        params = ctx.params = dict(ctx.params or {})
+        token = current_request.set(Request(self, params.pop(SECURE_ARGUMENTS, None)))
         try:
             return await call_next(ctx)
         finally:
@@ -151,9 +148,7 @@ class SecureFastMCP(FastMCP[Any]):
                 raise request.refusal
             return result
 
-        if request.values is not None:
-            ctx = replace(ctx, params={**(ctx.params or {}), SECURE_ARGUMENTS: request.values})
-        return await self._secure(ctx, with_ticket)
+        return await self._secure(ctx, with_ticket, request.values)
 
     @asynccontextmanager
     async def _checked_lifespan(self, lifespan: Callable[[Any], Any] | None, server: Any) -> AsyncIterator[Any]:
