@@ -76,8 +76,10 @@ def level(number, depth):
     return {"type": "object", "properties": {"name": {**TEXT, "pattern": "^[a-z0-9-]+$"}, "inner": inner}}
 
 
-def serve_stdio(upstream):
+def serve_stdio(upstream, logs):
     for line in sys.stdin.buffer:
+        if logs:
+            print("INFO Processing request of type CallToolRequest", file=sys.stderr)
         if response := upstream.answer(json.decode(line)):
             sys.stdout.buffer.write(response + b"\n")
             sys.stdout.buffer.flush()
@@ -134,6 +136,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, help="serve HTTP")
     parser.add_argument("--sse", action="store_true", help="reply with event streams")
+    parser.add_argument("--logs", action="store_true", help="on stdio, write a line to stderr for each message")
     parser.add_argument("--legacy-only", action="store_true")
     parser.add_argument("--secrets", type=int, default=0, help="require this many parameters: key0, key1, ...")
     parser.add_argument("--depth", type=int, default=0, help="add the nested parameters `filter` and `scope`")
@@ -141,4 +144,4 @@ if __name__ == "__main__":
     if options.port:
         serve_http(Upstream(options), options.port, options.sse)
     else:
-        serve_stdio(Upstream(options))
+        serve_stdio(Upstream(options), options.logs)

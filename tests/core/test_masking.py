@@ -96,3 +96,13 @@ def test_a_tasks_state_holds_no_value_and_its_result_is_masked_as_any_other():
     assert masker.task(task) == masker.params("notifications/tasks", task) == masked
     assert masker.result({"resultType": "task", **task}) == {"resultType": "task", **masked}
     assert masker.task({"createdAt": said, "result": said}) == {"createdAt": "*** ***", "result": "*** ***"}
+
+
+@given(st.lists(st.tuples(SECRETS, SECRETS), max_size=40), st.data())
+def test_merged_maskers_mask_what_they_do_apart(pairs, data):
+    base = Masker(["a bound secret"], ["a bound tenant"])
+    maskers = [Masker([secret], [other], base) for secret, other in pairs]
+    words = ["a bound secret", "a bound tenant", *(word for pair in pairs for word in pair)]
+    text = " ".join(data.draw(st.lists(st.sampled_from(words), max_size=6)))
+    merged, apart = Masker.merged(maskers), Masker((), (), *maskers)
+    assert (merged.text(text), merged.message(text)) == (apart.text(text), apart.message(text))

@@ -197,6 +197,13 @@ class Masker:
         self._secret_needles: set[_Needles] | None = None
         self._all_needles: set[_Needles] | None = None
 
+    @classmethod
+    def merged(cls, maskers: Collection["Masker"]) -> "Masker":
+        """It masks what all of `maskers` do in one search, which is slow to prepare and quick to repeat."""
+        secrets = [secret for each in maskers for secret in each._secrets]
+        others = [other for each in maskers for other in each._others]
+        return cls(secrets, others, *{base for each in maskers for base in each._bases})
+
     def __repr__(self) -> str:
         return "Masker(...)"
 

@@ -15,6 +15,8 @@ from mcp_secure_params.transport.messages import Message, encode
 RECENT_CALLS, RECENT_BYTES = 1024, 8 * MIB
 # The spellings of one more string or line take about this much memory, however short it is.
 BYTES_PER_TEXT = 512
+# Merging the recent calls' maskers costs about as much as this many searches with a single one.
+SEARCHES_PER_MERGE = 8 * RECENT_CALLS
 
 
 class Screen:
@@ -23,6 +25,7 @@ class Screen:
         self._in_flight = in_flight
         self._recent: OrderedDict[tuple[RuledTool, Masker, bytes], Masker] = OrderedDict()
         self._recent_bytes = 0
+        self._merged, self._merged_from, self._searches = Masker(), set[Masker](), 0
 
     def masker_for(self, ruled: RuledTool, values: Json) -> Masker:
         """The masker for a call, which is kept for the next call with the same values and for the log."""
@@ -38,7 +41,12 @@ class Screen:
 
     def any_call(self) -> Masker:
         """The masker for what cannot be traced to one call."""
-        return Masker((), (), self.policy.sources.masker, *self._recent.values(), *self._in_flight())
+        maskers = {*self._recent.values(), *self._in_flight()}
+        apart = maskers - self._merged_from
+        self._searches += len(apart)
+        if self._searches > SEARCHES_PER_MERGE:
+            self._merged, self._merged_from, self._searches, apart = Masker.merged(maskers), maskers, 0, set()
+        return Masker((), (), self.policy.sources.masker, self._merged, *apart)
 
     def passed(self, message: Message, masker: Masker | None) -> Message | None:
         """A server's request or notification, masked. None if it is behind a closed door."""
