@@ -7,7 +7,7 @@ from bench.calls import MANY, SECRET, Calls, Failure
 from bench.drivers import CONNECTIONS
 from bench.stage import PORT, script, stdio_upstream
 from bench.turns import Comparison, cheapest, race
-from mcp_secure_params.proxy.auth import MAX_CACHED_LENGTH
+from mcp_secure_params.proxy.identity.auth import MAX_CACHED_LENGTH
 from tests.support.issuer import Issuer, SigningKey
 from tests.support.processes import program
 from tests.support.proxy import proxy_command

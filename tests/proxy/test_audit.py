@@ -8,9 +8,9 @@ import pytest
 
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy import audit
-from mcp_secure_params.proxy.audit import AuditTrail
 from mcp_secure_params.proxy.calls import Call, Caller
+from mcp_secure_params.proxy.observers import audit
+from mcp_secure_params.proxy.observers.audit import AuditTrail
 from mcp_secure_params.proxy.settings import SettingsError
 
 SEALER = Sealer("k" * 32)

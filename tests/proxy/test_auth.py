@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from mcp_secure_params.proxy import auth, keys
-from mcp_secure_params.proxy.auth import Authenticator, Unauthenticated
+from mcp_secure_params.proxy.identity import auth, keys
+from mcp_secure_params.proxy.identity.auth import Authenticator, Unauthenticated
 from mcp_secure_params.proxy.settings import AuthSettings, SettingsError
 from tests.support.issuer import AUDIENCE, Issuer, SigningKey
 

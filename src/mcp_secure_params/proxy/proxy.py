@@ -10,15 +10,15 @@ from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.proxy.background import Background, log
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.eras import Hello
-from mcp_secure_params.proxy.policy import Policy
+from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.service import DRAIN_SECONDS, Facilities, Service
 from mcp_secure_params.proxy.settings import Settings, SettingsError
 from mcp_secure_params.transport.messages import TransportError
 
 if TYPE_CHECKING:
-    from mcp_secure_params.proxy.audit import AuditTrail
-    from mcp_secure_params.proxy.auth import Authenticator
-    from mcp_secure_params.proxy.metrics import Metrics
+    from mcp_secure_params.proxy.identity.auth import Authenticator
+    from mcp_secure_params.proxy.observers.audit import AuditTrail
+    from mcp_secure_params.proxy.observers.metrics import Metrics
 
 _NEED_RESTART = ("listen", "auth", "audit", "metrics", "tracing", "workers")
 
@@ -151,24 +151,24 @@ class Proxy:
             raise SettingsError(str(error)) from None
         observers: list[Observer] = []
         if self.settings.auth:
-            from mcp_secure_params.proxy.auth import Authenticator
+            from mcp_secure_params.proxy.identity.auth import Authenticator
 
             self.authenticator = Authenticator(self.settings.auth)
             self._stack.push_async_callback(self.authenticator.close)
             await self.authenticator.start()
         if self.settings.audit:
-            from mcp_secure_params.proxy.audit import AuditTrail
+            from mcp_secure_params.proxy.observers.audit import AuditTrail
 
             self._audit = AuditTrail(self.settings.audit, sealer)
             self._stack.callback(self._audit.close)
             observers.append(self._audit)
         if self.settings.metrics:
-            from mcp_secure_params.proxy.metrics import Metrics
+            from mcp_secure_params.proxy.observers.metrics import Metrics
 
             self.metrics = Metrics()
             observers.append(self.metrics)
         if self.settings.tracing:
-            from mcp_secure_params.proxy.tracing import Tracing
+            from mcp_secure_params.proxy.observers.tracing import Tracing
 
             tracing = Tracing()
             self._stack.callback(tracing.close)

@@ -11,16 +11,18 @@ from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.proxy.background import Background
 from mcp_secure_params.proxy.calls import Observer
-from mcp_secure_params.proxy.carrier import Carrier
 from mcp_secure_params.proxy.downstream.sessions import Sessions
 from mcp_secure_params.proxy.eras import Hello, object_at
-from mcp_secure_params.proxy.in_flight import InFlight, interrupt
-from mcp_secure_params.proxy.links import Links, SharedLinks, SoleLink
-from mcp_secure_params.proxy.listening import graceful_end
-from mcp_secure_params.proxy.policy import Policy
-from mcp_secure_params.proxy.relay import Relay
-from mcp_secure_params.proxy.review import review
-from mcp_secure_params.proxy.screen import Screen
+from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.in_flight import InFlight, interrupt
+from mcp_secure_params.proxy.relay.links import Links
+from mcp_secure_params.proxy.relay.listening import graceful_end
+from mcp_secure_params.proxy.relay.relay import Relay
+from mcp_secure_params.proxy.relay.shared_links import SharedLinks
+from mcp_secure_params.proxy.relay.sole_link import SoleLink
+from mcp_secure_params.proxy.rules.policy import Policy
+from mcp_secure_params.proxy.rules.review import review
+from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.settings import ServerSettings, Settings, Text
 from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.transport.messages import TransportError, error_response, notification

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.eras import object_at, with_meta
-from mcp_secure_params.proxy.ruled_tool import RuledTool
+from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
 
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 

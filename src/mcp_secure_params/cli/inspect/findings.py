@@ -13,7 +13,7 @@ from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
 from mcp_secure_params.core.schema.document import Document, members, reach, subschemas
 from mcp_secure_params.core.tool import compile_tool
 from mcp_secure_params.proxy.eras import object_at
-from mcp_secure_params.proxy.review import mentions
+from mcp_secure_params.proxy.rules.review import mentions
 from mcp_secure_params.proxy.settings import SIDE_DOORS
 from mcp_secure_params.proxy.upstream.catalogue import Catalogue
 from mcp_secure_params.proxy.upstream.handshake import Opened

@@ -44,7 +44,7 @@ def _address(word: str, node: Node) -> Address:
 
 
 def _issuer_url(url: str, node: Node) -> str:
-    from mcp_secure_params.proxy.keys import is_trustworthy  # slow to import, and needed only with `auth`
+    from mcp_secure_params.proxy.identity.keys import is_trustworthy  # slow to import, and needed only with `auth`
 
     if not is_trustworthy(url):
         raise node.error("must start with https://, unless the host is loopback")

@@ -54,7 +54,7 @@ class Listener:
             exchange.respond(500)
 
     async def _verify(self, exchange: Exchange) -> Caller:
-        from mcp_secure_params.proxy.auth import Unauthenticated
+        from mcp_secure_params.proxy.identity.auth import Unauthenticated
 
         assert self._proxy.authenticator
         try:

@@ -9,7 +9,7 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.calls import Caller
 from mcp_secure_params.proxy.downstream.request import Channel, Request, for_client
 from mcp_secure_params.proxy.eras import Hello
-from mcp_secure_params.proxy.screen import Screen
+from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.task_ids import Task, renamed
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.proxy.upstream.routing import cannot_ask

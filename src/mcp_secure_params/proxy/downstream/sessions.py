@@ -16,7 +16,7 @@ from mcp_secure_params.proxy.background import Background
 from mcp_secure_params.proxy.calls import Caller
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.eras import Hello
-from mcp_secure_params.proxy.screen import Screen
+from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import decode, encode
 
 # Clients are told to start a new session after this long.

@@ -12,7 +12,7 @@ from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.eras import Hello, modern_hello, object_at
-from mcp_secure_params.proxy.relay import cancel
+from mcp_secure_params.proxy.relay.relay import cancel
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.transport.stdio_server import StdioServer

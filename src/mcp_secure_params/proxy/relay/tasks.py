@@ -10,11 +10,11 @@ from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys, quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.bridge import forward
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.eras import TASKS, object_at, without
-from mcp_secure_params.proxy.links import Links
-from mcp_secure_params.proxy.ruled_tool import RuledTool
+from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.links import Links
+from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
 from mcp_secure_params.proxy.settings import Claim
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
 from mcp_secure_params.proxy.upstream.link import Link

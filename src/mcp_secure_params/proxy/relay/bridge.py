@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
 from mcp_secure_params.core.protocol import IDENTIFIERS, Json, with_extensions
 from mcp_secure_params.core.rounds import check_rounds
-from mcp_secure_params.proxy.carrier import Carrier
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.eras import (
@@ -23,6 +22,7 @@ from mcp_secure_params.proxy.eras import (
     object_at,
     without,
 )
+from mcp_secure_params.proxy.relay.carrier import Carrier
 from mcp_secure_params.proxy.upstream.handshake import Opened
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.proxy.upstream.routing import Peer

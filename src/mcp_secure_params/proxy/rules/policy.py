@@ -11,11 +11,11 @@ from mcp_secure_params.core.listings import RuledNames
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.background import log
-from mcp_secure_params.proxy.doors import Doors
 from mcp_secure_params.proxy.eras import without
-from mcp_secure_params.proxy.ruled_tool import MisfitValue, RuledTool
+from mcp_secure_params.proxy.rules.doors import Doors
+from mcp_secure_params.proxy.rules.ruled_tool import MisfitValue, RuledTool
+from mcp_secure_params.proxy.rules.sources import Sources
 from mcp_secure_params.proxy.settings import Rules, ServerSettings
-from mcp_secure_params.proxy.sources import Sources
 from mcp_secure_params.proxy.upstream.catalogue import Catalogue
 from mcp_secure_params.transport.targets import Url
 

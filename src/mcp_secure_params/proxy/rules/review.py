@@ -9,7 +9,7 @@ from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import some_of, suggestion
-from mcp_secure_params.proxy.policy import Policy, Verdict
+from mcp_secure_params.proxy.rules.policy import Policy, Verdict
 from mcp_secure_params.proxy.settings import SettingsError
 from mcp_secure_params.proxy.upstream.handshake import Opened
 from mcp_secure_params.proxy.upstream.link import Link

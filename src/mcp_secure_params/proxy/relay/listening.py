@@ -5,11 +5,11 @@ import asyncio
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.bridge import forward
-from mcp_secure_params.proxy.doors import FILTER_KEYS
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, with_meta
-from mcp_secure_params.proxy.tasks import Tasks
+from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.tasks import Tasks
+from mcp_secure_params.proxy.rules.doors import FILTER_KEYS
 from mcp_secure_params.proxy.upstream.handshake import Opened
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.proxy.upstream.subscriptions import (

@@ -9,7 +9,7 @@ import jwt
 
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.calls import Caller
-from mcp_secure_params.proxy.keys import ALGORITHMS, REFETCH_SECONDS, Key, KeySet, KeysUnavailable
+from mcp_secure_params.proxy.identity.keys import ALGORITHMS, REFETCH_SECONDS, Key, KeySet, KeysUnavailable
 from mcp_secure_params.proxy.settings import AuthSettings, SettingsError
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"

@@ -8,12 +8,12 @@ from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, declares_extension
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.background import log
-from mcp_secure_params.proxy.bridge import forward
 from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.eras import legacy_tool, with_meta
-from mcp_secure_params.proxy.links import Links
-from mcp_secure_params.proxy.tasks import Tasks
+from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.links import Links
+from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.transport.messages import Message
 
 

@@ -13,8 +13,8 @@ from mcp_secure_params.core.schema import from_text
 from mcp_secure_params.core.tool import compile_tool
 from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
 from mcp_secure_params.proxy.eras import without
+from mcp_secure_params.proxy.rules.sources import Sources, claim_of
 from mcp_secure_params.proxy.settings import Claim, Rules, Text
-from mcp_secure_params.proxy.sources import Sources, claim_of
 
 # Typing and validating bound text walks the schema, so the outcome is kept for this many tenants a tool.
 CHECKED_TENANTS = 4096

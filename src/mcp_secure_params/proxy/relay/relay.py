@@ -10,7 +10,6 @@ from mcp_secure_params.core.protocol import EXTENSION, IDENTIFIERS, Json, with_e
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.background import report_bug
-from mcp_secure_params.proxy.bridge import forward
 from mcp_secure_params.proxy.calls import Call, Observer
 from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
 from mcp_secure_params.proxy.downstream.request import Request
@@ -27,12 +26,13 @@ from mcp_secure_params.proxy.eras import (
     without_meta,
     without_tasks,
 )
-from mcp_secure_params.proxy.in_flight import InFlight
-from mcp_secure_params.proxy.links import Links
-from mcp_secure_params.proxy.listening import listen
-from mcp_secure_params.proxy.screen import Screen
-from mcp_secure_params.proxy.tasks import Tasks
-from mcp_secure_params.proxy.tools import Tools
+from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.in_flight import InFlight
+from mcp_secure_params.proxy.relay.links import Links
+from mcp_secure_params.proxy.relay.listening import listen
+from mcp_secure_params.proxy.relay.tasks import Tasks
+from mcp_secure_params.proxy.relay.tools import Tools
+from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 
 # Each handler masks its own result. An error, or any other member of a response, is masked in one place.

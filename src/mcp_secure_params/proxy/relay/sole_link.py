@@ -1,86 +1,24 @@
-"""Which link serves which client: one link for many where that is safe, and one of its own where it is not."""
+"""The link of a stdio proxy, which is opened in the name of its one client."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Container
-from dataclasses import replace
-from typing import Protocol
 
-from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.carrier import Carrier
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import MAX_BACKLOG, Session
-from mcp_secure_params.proxy.eras import LEGACY, MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
+from mcp_secure_params.proxy.eras import MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
+from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.links import attach
 from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import Message, notification
-from mcp_secure_params.transport.targets import Command
 
-# What a session hears after these is meant for it alone, and a shared process would not say whose it is.
-_PERSONAL = frozenset({"logging/setLevel"})
 # A server that has asked for roots and takes this long to list its tools is waiting for the answer.
 STUCK_SECONDS = 2.0
 
 
-class Links(Protocol):
-    main: Link
-    """The link by which the rules are checked, and readiness is judged."""
-    carrier: Carrier | None
-
-    async def choose(self, request: Request) -> Link: ...
-
-    async def close(self) -> None: ...
-
-
-class SharedLinks:
-    """For an HTTP listener. `make_room` drops one of the given sessions if it can, and says whether it did."""
-
-    carrier: Carrier | None = None
-
-    def __init__(self, dialer: Dialer, make_room: Callable[[Container[object]], bool]) -> None:
-        self._dialer, self._make_room = dialer, make_room
-        self.main = Link(dialer, Hello())
-        self._legacy = Link(dialer, Hello(LEGACY[-1]))
-        self._is_command = isinstance(dialer.target, Command)
-        self._with_process: set[Session] = set()
-        # A process lingers after its session has ended, and its successor waits for that.
-        self._rationed = replace(dialer, slots=asyncio.Semaphore(dialer.limits.processes))
-        self._modern_only = False
-
-    async def choose(self, request: Request) -> Link:
-        session = request.session
-        if session is None:
-            return self.main
-        link = session.link
-        if link is None or (request.method in _PERSONAL and link.owner is None and not self._modern_only):
-            link = _attach(session, self._link_for(session, request.method))
-        if link.opened is None and (await link.ready()).modern and link is not self.main:
-            self._modern_only = True
-            unneeded, link = link, _attach(session, self.main)
-            await unneeded.close()
-        return link
-
-    async def close(self) -> None:
-        await asyncio.gather(self.main.close(), self._legacy.close())
-
-    def _link_for(self, session: Session, method: str) -> Link:
-        if self._modern_only:
-            return self.main
-        if not self._is_command:
-            return Link(self._dialer, session.hello, session)  # an HTTP session costs next to nothing
-        if not session.hello.takes_questions and method not in _PERSONAL:
-            return self.main if self.main.opened and not self.main.opened.modern else self._legacy
-        self._with_process = {each for each in self._with_process if each.link and not each.link.closed}
-        limit = self._dialer.limits.processes
-        if len(self._with_process) >= limit and not self._make_room(self._with_process):
-            raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limit} processes for single sessions")
-        self._with_process.add(session)
-        return Link(self._rationed, session.hello, session)
-
-
 class SoleLink:
-    """For stdio: one client, and one link that was opened in its name. It is the `Peer` that owns that link."""
+    """It is the `Peer` that owns the link."""
 
     def __init__(self, dialer: Dialer, hello: Hello, carrier: Carrier) -> None:
         self._dialer, self._hello = dialer, hello
@@ -102,7 +40,7 @@ class SoleLink:
                 self.main.subscriptions.remove(self._client)  # it has sent initialize again
             self._client = request.session
             await self._use(request.session.hello)
-            _attach(request.session, self.main)
+            attach(request.session, self.main)
         elif not self._introduced:
             hello = modern_hello(request.meta)
             if hello.takes_questions and not (await self.main.ready()).modern:
@@ -158,11 +96,3 @@ class SoleLink:
             unfit, self._hello = self.main, hello
             self.main = Link(self._dialer, hello, self)
             self.main.wait_for(unfit.close())
-
-
-def _attach(session: Session, link: Link) -> Link:
-    if session.link:
-        link.subscriptions.take_over(session, session.link.subscriptions)
-    session.link = link
-    link.subscriptions.watchers.add(session)
-    return link

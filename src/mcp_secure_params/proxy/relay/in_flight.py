@@ -8,7 +8,7 @@ from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.listening import graceful_end
+from mcp_secure_params.proxy.relay.listening import graceful_end
 from mcp_secure_params.transport.messages import Message, error_response
 
 

@@ -1,0 +1,1 @@
+"""Who a caller is, from a verified token."""

@@ -1,0 +1,1 @@
+"""What is recorded of each call. Each is imported only when it is on."""

@@ -1,0 +1,1 @@
+"""Takes each request from `downstream` through the rules to `upstream`, and its answer back."""
