@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 
 from bench.rows.client import compare, stdio_server
 from bench.stage import QUIET
+from bench.turns import LIBRARY_TARGET
 from mcp_secure_params import SecureClient
 
 TOOL = "tenant"  # it has no `outputSchema`, with which we would look better
@@ -129,7 +130,7 @@ async def measure(plan, name, framework, client):
             "Ours": lambda query, tenant: invoke(our_tool, {"query": query}, {"tenant": tenant}),
             "Its own MCP support": lambda query, tenant: invoke(their_tool, {"query": query, "tenant": tenant}, None),
         }
-        return await compare(f"A tool call in {name}", plan, callers)
+        return await compare(f"A tool call in {name}", plan, callers, LIBRARY_TARGET)
 
 
 def frameworks(stage, plan):

@@ -24,4 +24,4 @@ def compare(stage, plan, framework, ours, theirs, target):
 def server(stage, plan):
     """SecureServer beside the plain SDK, and SecureFastMCP beside FastMCP"""
     yield from compare(stage, plan, "sdk", "`SecureServer`", "`MCPServer`", LIBRARY_TARGET)
-    yield from compare(stage, plan, "fastmcp", "`SecureFastMCP`", "`FastMCP`", None)
+    yield from compare(stage, plan, "fastmcp", "`SecureFastMCP`", "`FastMCP`", LIBRARY_TARGET)
