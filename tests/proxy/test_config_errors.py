@@ -26,6 +26,7 @@ FAULTS = [
         SERVER + "    allow: [prompts, resorces]",
         ":4:22: mcpServers.a.allow[1]: unknown value; did you mean 'resources'?",
     ),
+    (json.dumps({"k" * 1023: 1}), "a key is past the limit of 1022 characters"),
     (SERVER + "bind: {p: 1}", ":4:1: bind: unknown key"),
     (SERVER + "    bind:\n    tenant: a", "mcpServers.a.tenant: unknown key"),
     (SERVER + "    bind: {p: 1}\n    bind: {q: 1}", ":5:5: 'bind' is also on line 4"),

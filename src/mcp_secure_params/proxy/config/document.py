@@ -22,6 +22,8 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _COMMENT = r"(?<![^\s,\[\]{}\"])(?://[^\n]*|/\*.*?(?:\*/|\Z))"
 _JSON_START = re.compile(rf'(?:\s|(?>{_COMMENT}))*+(?:\{{|"(?:mcpServers|servers)"\s*:\s*\{{)', re.DOTALL)
 _JSON_PIECE = re.compile(rf'"(?:[^"\\\n]|\\[^\n])*+"|\'[^\'\n]*\'|{_COMMENT}|\t', re.DOTALL)
+# YAML looks no further than 1024 characters for a key's colon.
+_LONG_KEY = re.compile(r'"[^"]{1023,}+"\s*:')
 # Web pages and word processors put these in, and YAML would keep them as part of the text.
 _PASTED = re.compile("^[\u2018\u201c\u201e\u00a0\u200b\ufeff]|[\u00a0\u200b\ufeff]$")
 # Anything else in a key's place may be a mistyped `name: secret`.
@@ -158,6 +160,8 @@ class _Reader:
             cause += "; this line or the one above has a curly quote or a no-break space"
         elif line.startswith("```"):
             cause += "; remove the ``` lines of the Markdown"
+        elif _LONG_KEY.search(line):
+            cause = "a key is past the limit of 1022 characters"
         elif self._json:
             cause += "; look for a missing comma, quote or bracket"
         elif re.match(r" *\t", line):
