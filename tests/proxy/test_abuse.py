@@ -6,7 +6,6 @@ import random
 import select
 import socket
 import threading
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -71,7 +70,8 @@ def test_a_client_that_never_reads_its_events_does_not_stall_a_shared_server(tmp
         before = proxy.memory
         flood = script(["flood", 1000, progress("x" * 100_000)], ["open", "flooded"], **WITH_PROGRESS)
         posted(proxy, proxy.wire, "tools/call", flood)
-        assert seen(run(proxy.wire, ["wait", "flooded"]))
+        other = run(proxy.wire, ["wait", "flooded"])
+        assert seen(other) and not other.notifications
         assert proxy.memory < before + 50 * MIB
 
 
@@ -192,7 +192,6 @@ def test_sessions_that_are_abandoned_as_they_start_never_have_more_processes_tha
         for _ in range(30):
             with posted(proxy, wire, "initialize", {"protocolVersion": LEGACY, "capabilities": ASKABLE}) as connection:
                 select.select([connection], [], [], 0.02)
-            with suppress(psutil.NoSuchProcess):
-                most = max(most, len(proxy.servers))
+            most = max(most, len(proxy.servers))
         assert 1 < most <= 3 and seen(run(proxy.replica.wire(era=MODERN)))
         until(lambda: len(proxy.servers) == 1)

@@ -3,7 +3,7 @@
 import json
 import os
 import resource
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -59,7 +59,12 @@ class Limited(ExitStack):
     @property
     def servers(self):
         """The scripted servers that it runs."""
-        return [each for each in self.process.children() if each.name() != "sh" and each.status() != "zombie"]
+        found = []
+        for child in self.process.children():
+            with suppress(psutil.NoSuchProcess):
+                if any(word.endswith("scripted.py") for word in child.cmdline()):
+                    found.append(child)
+        return found
 
     def _check_log(self):
         log = self.log.read_text()

@@ -96,9 +96,9 @@ class StdioConnection:
                 task.cancel()
 
     def _end(self, cause: str) -> None:
-        self.ended.set_result(cause)
-        for id in self._waiting:
-            self.fail(id, cause)
+        if not self.ended.done():
+            self.ended.set_result(cause)
+            self._refuse(None, cause)
 
     def fail(self, id: str | int | None, cause: str) -> bool:
         response = None if id is None else self._waiting.get(id)
@@ -123,8 +123,8 @@ class StdioConnection:
                         response.set_result(message)
             dropped = dropped + len(chunk) if lines.overflowing else 0
             if dropped > 4 * self._max_bytes:
-                self._closing.set()  # the line may never end, and the next call needs another process
-                self._refuse(None, too_large)
+                self._end(too_large)  # the line may never end, and the next call needs another process
+                self._closing.set()
                 return
 
     def _refuse(self, id: str | int | None, cause: str) -> None:

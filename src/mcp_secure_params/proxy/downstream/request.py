@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mcp_secure_params.proxy.downstream.session import Session
 
 _NOTHING: Json = {}
+_CHATTER = ("notifications/progress", "notifications/message")
 
 
 class Channel(Protocol):
@@ -80,7 +81,8 @@ class Request:
             passed["params"] = with_meta(params, {SUBSCRIPTION: self.id})
         if self.channel and not self.channel.abandoned:
             await self.channel.send(passed)
-        elif self.session:
+        # A client that lost this stream will never see the result, and the chatter could drown its other calls.
+        elif self.session and not (self.channel and passed["method"] in _CHATTER):
             await self.session.send(passed)
 
     async def ask(self, message: Message) -> Message:
