@@ -201,3 +201,17 @@ async def test_memory_does_not_grow_with_tenants_even_if_their_calls_time_out(se
         finally:
             tracemalloc.stop()
     assert held < size * tenants / 4
+
+
+async def test_a_call_that_is_cancelled_while_a_value_is_read_is_not_sent(every_wire):
+    scope = anyio.CancelScope()
+
+    def tenant():
+        scope.cancel()
+        return "acme"
+
+    async with SecureClient(every_wire.target, bind={"tenant": tenant}) as client:
+        with scope:
+            await client.call_tool("query", {"sql": "drop table orders"})
+        await client.call_tool("ping")
+    assert scope.cancelled_caught and [call["name"] for call in every_wire.calls] == ["ping"]

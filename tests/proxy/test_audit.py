@@ -116,10 +116,11 @@ def test_if_reopening_fails_the_old_file_stays_in_use(trail, path, caplog):
     assert callers(old) == ["alice"] and "cannot reopen" in caplog.text
 
 
-def test_a_deleted_file_is_made_again(trail, path):
+@pytest.mark.parametrize("seconds", [0, 600])
+def test_a_deleted_file_is_made_again(trail, path, seconds):
     trail.end(call(), 0)
     path.unlink()
-    trail.end(call(), 0)
+    trail.end(call(), seconds)
     assert callers(path) == ["alice"]
 
 

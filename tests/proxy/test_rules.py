@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.deployment import until
 from tests.support.proxy import TRANSPORTS, proxy_command, scripted_command, scripted_server, through_proxy
-from tests.support.scripted import TEXT, journal, seen, tool
+from tests.support.scripted import TEXT, journal, note, seen, tool
 from tests.support.wire import ERAS, EXTENSION, META, MODERN
 
 SECRET = "s3cr3t/CANARY+token=9"
@@ -233,6 +233,8 @@ def test_other_values_are_data_in_a_result_and_masked_in_errors_and_logs(wire):
     assert run(["error", {"code": 1, "message": said}]).error["message"] == masked
     logged = run(["notify", "notifications/message", {"level": "error", "data": said}]).notifications[-1]
     assert logged["params"]["data"] == masked
+    beside = {**note("notifications/message", {"level": "error", "data": ""}), "x-debug": said}
+    assert run(["flood", 1, beside]).notifications[-1]["x-debug"] == masked
 
 
 def test_a_result_that_masking_would_break_fails_the_call(wire):

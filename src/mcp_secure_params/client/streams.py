@@ -10,8 +10,6 @@ from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any, Self
 
-import anyio
-from anyio.streams.memory import MemoryObjectSendStream
 from mcp.client import Transport
 from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.inbound import MCP_METHOD_HEADER
@@ -71,18 +69,7 @@ class _Writer(_Stream):
                     item = _with_headers(item, exchange.headers)
         elif isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
             self._end((message.params or {}).get("requestId"))
-        if not (isinstance(message, JSONRPCRequest) and self._send_at_once(item)):
-            await self._inner.send(item)
-
-    def _send_at_once(self, item: SessionMessage) -> bool:
-        """Saves a turn of the loop. The SDK has just checked for cancellation, and next waits for the reply."""
-        if isinstance(self._inner, MemoryObjectSendStream):
-            try:
-                self._inner.send_nowait(item)
-            except anyio.WouldBlock:
-                return False
-            return True
-        return False
+        await self._inner.send(item)
 
 
 class _Reader(_Stream):

@@ -84,7 +84,7 @@ class Response(asyncio.Protocol):
         self._chunks = []
         self._unread = 0
         # The requests of one turn of the loop leave together: waking an idle server for each costs a tenth of a call.
-        self._pool.loop.call_soon(self._send, request)
+        self._pool.loop.call_soon(lambda: self._send(request))  # asyncio would log a callback's arguments
         try:
             while not self.status:
                 await self._more()

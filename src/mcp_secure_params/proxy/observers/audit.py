@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import os
 import time
 from collections import deque
@@ -23,6 +22,8 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 # Room for every call that was in flight when the disk filled, and for some 50,000 refused after it.
 MAX_BACKLOG_BYTES = 16 * MIB
+# A deleted file is noticed at once. If another has already taken its path, that may take this long.
+INSPECT_SECONDS = 0.01
 # The same tenants and secrets recur, so the fingerprints of this many texts are kept, if they are no longer than this.
 KEPT_FINGERPRINTS, MAX_KEPT_LENGTH = 4096, 1024
 
@@ -38,7 +39,7 @@ class AuditTrail:
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._torn = False
-        self._inspected = -math.inf
+        self._name, self._inspected = os.fsencode(path), 0.0
         try:
             self._file = self._open()
         except OSError as error:
@@ -50,7 +51,7 @@ class AuditTrail:
         if self._backlog:
             with suppress(OSError):
                 while self._backlog:
-                    self._append(self._backlog[0], age=0)
+                    self._append(self._backlog[0])
                     self._backlog_bytes -= len(self._backlog.popleft())
                 logger.warning("the audit trail can be written again, and calls are accepted")
         return not self._backlog
@@ -82,7 +83,7 @@ class AuditTrail:
             self._hold(line, "earlier records are waiting")
             return
         try:
-            self._append(line, age=seconds)
+            self._append(line)
         except OSError as error:
             self._hold(line, error.strerror)
 
@@ -108,14 +109,17 @@ class AuditTrail:
         old, self._file = self._file, self._open()
         os.close(old)
 
-    def _append(self, line: bytes, age: float) -> None:
-        """`age` is how long ago the call began."""
-        # A deleted file would swallow records. Looking triples the cost of one, so calls that overlap share a look.
-        now = time.perf_counter()
-        if self._inspected <= now - age:
-            if not os.fstat(self._file).st_nlink:
-                self._switch()
-            self._inspected = now
+    def _deleted(self) -> bool:
+        # After an fstat, Linux journals a fresh timestamp with the next write, which triples the cost of a record.
+        now = time.monotonic()
+        if now < self._inspected + INSPECT_SECONDS and os.access(self._name, os.F_OK):
+            return False
+        self._inspected = now
+        return not os.fstat(self._file).st_nlink
+
+    def _append(self, line: bytes) -> None:
+        if self._deleted():  # it would swallow records
+            self._switch()
         data = b"\n" + line if self._torn else line
         # A single write, which no other process's record can get into the middle of.
         written = os.write(self._file, data)

@@ -54,7 +54,7 @@ class Screen:
         if not self.policy.doors.passes(method):
             return None
         masker = masker or self.any_call()
-        masked = {**masker.message(without(message, "params")), "jsonrpc": "2.0", "method": method}
+        masked = {**masker.params(method, without(message, "params")), "jsonrpc": "2.0", "method": method}
         if "params" in message:
             masked["params"] = masker.params(method, object_at(message, "params"))
         return masked
