@@ -15,7 +15,7 @@ from bench.stage import PORT, Stage, script, stdio_upstream
 from mcp_secure_params.transport.http_pool import IDLE_SECONDS
 from tests.support.deployment import until
 from tests.support.issuer import Issuer
-from tests.support.wire import CAPABLE, LEGACY, MODERN, connect
+from tests.support.wire import CAN_BE_ASKED, LEGACY, MODERN, connect
 
 SAMPLES = 10
 CALLERS = 1000
@@ -70,7 +70,7 @@ class Soak:
 
     def _misbehave(self, url):
         """Refused calls, and a legacy session with a link or a process of its own."""
-        options = {"headers": {"authorization": self._bearers[0]}, "capabilities": {**CAPABLE, "elicitation": {}}}
+        options = {"headers": {"authorization": self._bearers[0]}, "capabilities": CAN_BE_ASKED}
         for era in (MODERN, LEGACY):
             with connect(url, era, **options) as wire:
                 for _ in range(10):

@@ -26,7 +26,7 @@ def stdio_server(kind):
     return StdioServerParameters(command=command, args=arguments)
 
 
-async def compare(path, plan, callers, target=None):
+async def compare(path, plan, callers):
     """`callers` has ours and theirs, by name: async functions of a query and a tenant, which return the result."""
     numbers, plan = itertools.count(), plan.in_short_turns()
     series = {name: Series(name, []) for name in callers}
@@ -39,7 +39,7 @@ async def compare(path, plan, callers, target=None):
         for number, result in results.items():
             if not re.search(rf"q{number} on t{number}\b", str(result)):
                 raise Failure(f"call {number} of {name} got {result}")
-    return Comparison(path, "cpu_us", *series.values(), at_most=target)
+    return Comparison(path, "cpu_us", *series.values(), at_most=LIBRARY_TARGET)
 
 
 def callers(plain, secure, tool):
@@ -69,7 +69,6 @@ async def measure(plan, transport, plain_server, secure_server):
                 f"`SecureClient`, {transport}, {label}, {SCHEMAS[prefix]}",
                 plan,
                 callers(plain, ours, prefix + tool),
-                LIBRARY_TARGET,
             )
             for label, ours, tool, prefix in cases
         ]

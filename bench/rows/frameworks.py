@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack
 
 from bench.rows.client import compare, stdio_server
 from bench.stage import QUIET
-from bench.turns import LIBRARY_TARGET
 from mcp_secure_params import SecureClient
 
 TOOL = "tenant"  # it has no `outputSchema`, with which we would look better
@@ -130,7 +129,7 @@ async def measure(plan, name, framework, client):
             "Ours": lambda query, tenant: invoke(our_tool, {"query": query}, {"tenant": tenant}),
             "Its own MCP support": lambda query, tenant: invoke(their_tool, {"query": query, "tenant": tenant}, None),
         }
-        return await compare(f"A tool call in {name}", plan, callers, LIBRARY_TARGET)
+        return await compare(f"A tool call in {name}", plan, callers)
 
 
 def frameworks(stage, plan):

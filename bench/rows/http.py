@@ -98,7 +98,8 @@ def gateways(stage, plan):
 def inputs(stage, plan):
     """HTTP to HTTP on other inputs, beside our plain path"""
     url, with_secret = stage.http_upstream(), stage.http_upstream("--secrets", 1)
-    logging, nested = stdio_upstream("--logs"), None
+    talkative = stdio_upstream("--logs")
+    nested = None
     for _ in range(DEPTH):
         nested = {"name": "node-<N>", "inner": nested}
     issuer = stage.enter_context(Issuer())
@@ -112,8 +113,8 @@ def inputs(stage, plan):
         "SSE replies": exposing(stage, stage.http_upstream("--sse")),
         "Legacy client and server": exposing(stage, stage.http_upstream("--legacy-only"), era=LEGACY),
         "A new tenant on every call": exposing(stage, url, tenants=MANY),
-        f"A stdio server that logs each call, {CALLERS:,} tenants": exposing(stage, logging, tenants=CALLERS),
-        "The same, with a new tenant on every call": exposing(stage, logging, tenants=MANY),
+        f"A stdio server that logs each call, {CALLERS:,} tenants": exposing(stage, talkative, tenants=CALLERS),
+        "The same, with a new tenant on every call": exposing(stage, talkative, tenants=MANY),
         "A new ES256 token on every call, a secret, audit": guarded(stage, issuer, uncached, stage.folder / "audit"),
         "A new secret on every call": exposed(
             with_secret,

@@ -16,10 +16,9 @@ from tests.support.limited import MIB, Limited, run, script
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, scripted_command, scripted_server
 from tests.support.scripted import TOOLS, journal, note, seen, tool
-from tests.support.wire import CAPABLE, ERAS, LEGACY, MODERN, TIMEOUT
+from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, MODERN, TIMEOUT
 
 UPSTREAMS = [("stdio",), ("http",), ("http", "--sse")]
-ASKABLE = {**CAPABLE, "elicitation": {}}
 WITH_PROGRESS = {"_meta": {"progressToken": "p"}}
 
 
@@ -149,7 +148,7 @@ def test_a_flood_of_notifications_arrives_whole(tmp_path, upstream):
 @pytest.mark.parametrize("upstream", TRANSPORTS)
 def test_a_flood_of_requests_is_answered_with_the_limit(tmp_path, upstream):
     with scripted_server(upstream, "--era", "legacy") as target, Limited(tmp_path, "http", target) as proxy:
-        wire = proxy.enter_context(proxy.replica.wire(era=LEGACY, capabilities=ASKABLE))
+        wire = proxy.enter_context(proxy.replica.wire(era=LEGACY, capabilities=CAN_BE_ASKED))
         question = {**note("elicitation/create", {}), "id": "q<N>"}
         flood = script(["flood", 300, question], ["progress", {"progress": 1}], ["wait", "never"], **WITH_PROGRESS)
         with Listening(wire, "tools/call", flood) as listening:
@@ -190,7 +189,9 @@ def test_sessions_that_are_abandoned_as_they_start_never_have_more_processes_tha
     with Limited(tmp_path, "http", scripted_command("--era", "legacy", "--slow-start", 1), processes=2) as proxy:
         wire, most = proxy.replica.wire(era=LEGACY), 0
         for _ in range(30):
-            with posted(proxy, wire, "initialize", {"protocolVersion": LEGACY, "capabilities": ASKABLE}) as connection:
+            with posted(
+                proxy, wire, "initialize", {"protocolVersion": LEGACY, "capabilities": CAN_BE_ASKED}
+            ) as connection:
                 select.select([connection], [], [], 0.02)
             most = max(most, len(proxy.servers))
         assert 1 < most <= 3 and seen(run(proxy.replica.wire(era=MODERN)))

@@ -11,10 +11,9 @@ from tests.support.limited import MIB, Limited, run, script
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, scripted_command
 from tests.support.scripted import TOOLS, seen, tool
-from tests.support.wire import CAPABLE, ERAS, LEGACY, TIMEOUT
+from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, TIMEOUT
 
 LIMITS = {"request_bytes": 200_000, "reply_bytes": 300_000, "secure_arguments_bytes": 50_000, "nesting": 20}
-ASKABLE = {**CAPABLE, "elicitation": {}}
 QUESTION = ["ask", "elicitation/create", {"message": "Again?"}]
 WITH_IDS = [*TOOLS, tool("many", ids={})]
 
@@ -127,7 +126,7 @@ def test_input_rounds_that_the_client_drives_are_limited(tmp_path, transport):
 def test_input_rounds_that_the_proxy_drives_are_limited(tmp_path):
     with (
         Limited(tmp_path, "http", scripted_command("--era", "modern"), input_rounds=3) as proxy,
-        proxy.replica.wire(era=LEGACY, capabilities=ASKABLE, answer=lambda _: {"action": "accept"}) as wire,
+        proxy.replica.wire(era=LEGACY, capabilities=CAN_BE_ASKED, answer=lambda _: {"action": "accept"}) as wire,
     ):
         assert len(seen(run(wire, *[QUESTION] * 3))["answers"]) == 3
         assert "limit of 3 input rounds" in refusal(run(wire, *[QUESTION] * 1000))
@@ -173,7 +172,7 @@ def test_processes_are_limited_and_those_of_abandoned_sessions_end(tmp_path):
     with Limited(tmp_path, "http", scripted_command("--era", "legacy"), processes=2, session_idle_seconds=1) as proxy:
 
         def session():
-            return proxy.enter_context(proxy.replica.wire(era=LEGACY, capabilities=ASKABLE))
+            return proxy.enter_context(proxy.replica.wire(era=LEGACY, capabilities=CAN_BE_ASKED))
 
         with Listening(session()), Listening(session()):
             with pytest.raises(AssertionError, match="limit of 2 processes"):

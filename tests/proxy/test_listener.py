@@ -15,9 +15,8 @@ from tests.support.deployment import KEY, until
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, http_proxy, proxy_command, scripted_command, scripted_server, through_proxy
 from tests.support.scripted import journal, seen
-from tests.support.wire import CAPABLE, ERAS, LEGACY, META, MODERN, TIMEOUT, connect
+from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, META, MODERN, TIMEOUT, connect
 
-ASKABLE = {**CAPABLE, "elicitation": {}}
 ASK = ["ask", "elicitation/create", {"message": "Who?"}]
 
 
@@ -67,8 +66,8 @@ def test_overlapping_calls_each_run_with_their_own_values(url, era):
 
 def test_a_question_reaches_the_session_whose_call_raised_it(url):
     with (
-        connect(url, LEGACY, capabilities=ASKABLE, answer=lambda _: {"name": "alice"}) as alice,
-        connect(url, LEGACY, capabilities=ASKABLE, answer=lambda _: {"name": "bob"}) as bob,
+        connect(url, LEGACY, capabilities=CAN_BE_ASKED, answer=lambda _: {"name": "alice"}) as alice,
+        connect(url, LEGACY, capabilities=CAN_BE_ASKED, answer=lambda _: {"name": "bob"}) as bob,
     ):
         calls = [start(wire, ASK, ASK) for wire in (alice, bob) * 3]
         names = [{answer["result"]["name"] for answer in seen(call.result(TIMEOUT))["answers"]} for call in calls]
@@ -146,7 +145,7 @@ def test_sessions_that_take_no_questions_share_a_process_and_others_get_their_ow
         with connect(front, LEGACY, capabilities=capabilities) as wire:
             return seen(wire.call("plain"))["pid"]
 
-    shared, own = {pid({}), pid({})}, {pid(ASKABLE), pid(ASKABLE)}
+    shared, own = {pid({}), pid({})}, {pid(CAN_BE_ASKED), pid(CAN_BE_ASKED)}
     assert len(shared) == 1 and len(shared | own) == 3
     assert not any(map(psutil.pid_exists, own)), "ending a session must end its process"
 
@@ -221,7 +220,7 @@ def test_a_port_that_is_taken_is_not_shared(front):
 
 def test_one_tenants_question_is_not_carried_to_anothers_call_on_the_same_stdio():
     target = scripted_command("--era", "legacy")
-    with through_proxy("stdio", MODERN, target, "--expose", "tenant", capabilities=ASKABLE) as wire:
+    with through_proxy("stdio", MODERN, target, "--expose", "tenant", capabilities=CAN_BE_ASKED) as wire:
         waiting = start(wire, ["wait", "go"], tenant="a")
         asking = start(wire, ASK, ["open", "go"], tenant="b")
         assert "different secure values" in seen(asking.result(TIMEOUT))["answers"][0]["error"]["message"]

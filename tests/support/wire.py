@@ -21,6 +21,7 @@ MODERN, LEGACY = "2026-07-28", "2025-11-25"
 ERAS = (MODERN, LEGACY)
 EXTENSION = "io.modelcontextprotocol/secure-params"
 CAPABLE = {"extensions": {EXTENSION: {}}}
+CAN_BE_ASKED = {**CAPABLE, "elicitation": {}}
 META = "io.modelcontextprotocol/"
 CLIENT_INFO = {"name": "wire", "version": "1"}
 TIMEOUT = 60  # only a hang takes this long, even on a busy machine

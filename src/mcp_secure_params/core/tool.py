@@ -95,9 +95,9 @@ class SecureTool:
         forwarded = dict(params)
         forwarded.pop(SECURE_ARGUMENTS, None)
         if self.moved:
-            arguments, values = dict(arguments), dict(values)
-            for name in filter(self.moved.__contains__, tuple(values)):
-                arguments[name] = values.pop(name)
+            given, arguments, values = values, dict(arguments), {}
+            for name, value in given.items():
+                (arguments if name in self.moved else values)[name] = value
         if arguments or forwarded.get("arguments"):
             forwarded["arguments"] = arguments
         if values:

@@ -45,6 +45,6 @@ def _mask_progress(masker: Masker) -> None:
     store = progress.set_message
 
     async def set_message(message: str | None) -> None:
-        await store(masker.task({"statusMessage": message})["statusMessage"])
+        await store(masker.error(message))
 
     progress.set_message = set_message  # type: ignore[method-assign]

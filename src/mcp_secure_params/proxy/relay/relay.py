@@ -78,7 +78,7 @@ class Relay:
                 response = await self._handlers.get(request.method, self._pass_on)(request)
             if "error" in response:
                 call.outcome = "error"
-            if "error" in response or not _PLAIN_RESULT.issuperset(response):
+            if not _PLAIN_RESULT.issuperset(response):
                 masker = request.masker or policy.sources.masker
                 rest = masker.error(without(response, *_PLAIN_RESULT))
                 response = {key: response[key] for key in response if key in _PLAIN_RESULT} | rest
