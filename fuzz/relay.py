@@ -9,17 +9,18 @@ from unittest.mock import patch
 
 from fuzz import messages
 from fuzz.choices import Choices
+from mcp_secure_params.config.settings import Exposure, Rules, ServerSettings, Settings, Text
+from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.background import log
-from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream import http, stdio
-from mcp_secure_params.proxy.eras import LEGACY, MODERN, NAMED_BY, Hello, object_at
 from mcp_secure_params.proxy.service import Facilities, Service
-from mcp_secure_params.proxy.settings import Exposure, Rules, ServerSettings, Settings, Text
-from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.transport.connection import Reply
 from mcp_secure_params.transport.messages import MessageError, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Command
+from mcp_secure_params.upstream.background import log
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, NAMED_BY, Hello
+from mcp_secure_params.upstream.handshake import Dialer
 
 RULES = Rules({"key": Text("secret-key", secret=True)}, {"tenant": Exposure()})
 SERVER = ServerSettings("fuzz", Command(("never-started",)), RULES, allow=frozenset({"all"}))

@@ -9,14 +9,13 @@ import yaml
 
 from fuzz.choices import Choices, words_in
 from fuzz.relay import relay
+from mcp_secure_params.config import load_settings
 from mcp_secure_params.core.admission import admit, check_arguments, tool_name
-from mcp_secure_params.core.errors import Refusal, SchemaError
+from mcp_secure_params.core.errors import Refusal, SchemaError, SettingsError
 from mcp_secure_params.core.headers import mirror_headers
 from mcp_secure_params.core.schema import from_text
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.core.tool import compile_tool
-from mcp_secure_params.proxy.config import load_settings
-from mcp_secure_params.proxy.settings import SettingsError
 from mcp_secure_params.transport.framing import Events, Lines, Oversized, TooLarge
 from mcp_secure_params.transport.messages import MessageError, decode, encode
 

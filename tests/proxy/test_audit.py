@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import pytest
 
-from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.core.errors import Refusal, SettingsError
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.calls import Call, Caller
+from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.observers import audit
 from mcp_secure_params.proxy.observers.audit import AuditTrail
-from mcp_secure_params.proxy.settings import SettingsError
 
 SEALER = Sealer("k" * 32)
 # Large enough that the limit on file sizes, which stands for a full disk, does not touch pytest's own files.

@@ -4,9 +4,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from mcp_secure_params.config.settings import AuthSettings
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.identity import auth, keys
 from mcp_secure_params.proxy.identity.auth import Authenticator, Unauthenticated
-from mcp_secure_params.proxy.settings import AuthSettings, SettingsError
+from mcp_secure_params.transport.targets import is_trustworthy
 from tests.support.issuer import AUDIENCE, Issuer, SigningKey
 
 METADATA = "/.well-known/oauth-protected-resource"
@@ -227,4 +229,4 @@ def test_keys_are_trusted_only_over_https_or_from_loopback():
         "http://localhost@x",
         "//[",
     ]
-    assert list(map(keys.is_trustworthy, urls)) == [True, True, True, False, False, False]
+    assert list(map(is_trustworthy, urls)) == [True, True, True, False, False, False]

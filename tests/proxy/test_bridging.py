@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcp_secure_params.proxy.upstream.handshake import SILENCE_SECONDS
+from mcp_secure_params.upstream.handshake import SILENCE_SECONDS
 from tests.support.deployment import until
 from tests.support.listening import Listening
 from tests.support.proxy import TRANSPORTS, scripted_server, through_proxy

@@ -9,9 +9,8 @@ import jsonschema
 import pytest
 import yaml
 
-from mcp_secure_params.core.limits import Limits
-from mcp_secure_params.proxy.config import file_schema, load_settings
-from mcp_secure_params.proxy.settings import (
+from mcp_secure_params.config import file_schema, load_settings
+from mcp_secure_params.config.settings import (
     Address,
     AuthSettings,
     Claim,
@@ -22,6 +21,7 @@ from mcp_secure_params.proxy.settings import (
     Settings,
     Text,
 )
+from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.transport.targets import Command, Url
 from tests.support.processes import ROOT
 
@@ -238,7 +238,7 @@ def test_every_setting_and_limit_has_a_key_that_is_documented(load):
 
 def test_the_published_schema_is_the_loaders():
     published = json.loads((ROOT / "docs/config.schema.json").read_text())
-    assert published == file_schema(), "run: python -m mcp_secure_params.proxy.config > docs/config.schema.json"
+    assert published == file_schema(), "run: python -m mcp_secure_params.config > docs/config.schema.json"
 
 
 def test_an_independent_validator_finds_a_misspelling_at_any_level():

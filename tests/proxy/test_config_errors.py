@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_secure_params.proxy.config import load_settings
-from mcp_secure_params.proxy.settings import SettingsError
+from mcp_secure_params.config import load_settings
+from mcp_secure_params.core.errors import SettingsError
 
 SECRET = "sk_hunter2"
 SERVER = "mcpServers:\n  a:\n    command: x\n"

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from mcp_secure_params.proxy.calls import Call, Caller
+from mcp_secure_params.core.errors import SettingsError
+from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.observers.metrics import MAX_TOOLS, Metrics
 from mcp_secure_params.proxy.observers.tracing import Tracing
-from mcp_secure_params.proxy.settings import SettingsError
 from tests.support.collector import collecting, total
 
 MARKER = "marker-7f3a9c"
@@ -58,7 +59,8 @@ def test_a_server_that_renames_its_tools_does_not_grow_the_metrics_for_ever():
 
 def test_workers_report_the_sum_of_them_all(tmp_path):
     worker = """if True:
-        from mcp_secure_params.proxy.calls import ANONYMOUS, Call
+        from mcp_secure_params.proxy.calls import Call
+        from mcp_secure_params.policy.caller import ANONYMOUS
         from mcp_secure_params.proxy.observers.metrics import Metrics
         metrics, calls = Metrics(), [Call("orders", ANONYMOUS, {}, None, 0) for _ in range(3)]
         for call in calls:

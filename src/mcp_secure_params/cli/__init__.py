@@ -6,7 +6,7 @@ from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.cli.terminal import PROGRAM, say
-from mcp_secure_params.proxy.settings import SettingsError
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.messages import TransportError
 
 _COMMANDS = {

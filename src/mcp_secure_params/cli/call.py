@@ -28,13 +28,12 @@ from mcp_secure_params.core.headers import mirror_headers
 from mcp_secure_params.core.limits import DEFAULT_LIMITS
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, object_at
 from mcp_secure_params.core.suggestions import suggestion
 from mcp_secure_params.core.tool import SecureTool, compile_tool
-from mcp_secure_params.proxy.eras import object_at
-from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import TransportError, encode
 from mcp_secure_params.transport.targets import Target
+from mcp_secure_params.upstream.link import Link
 
 # A tool does real work, so it gets longer than a server's other answers.
 CALL_SECONDS = 60.0

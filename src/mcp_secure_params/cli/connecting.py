@@ -11,13 +11,13 @@ from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.background import log
-from mcp_secure_params.proxy.eras import Hello
-from mcp_secure_params.proxy.upstream.handshake import Dialer
-from mcp_secure_params.proxy.upstream.link import Link
-from mcp_secure_params.proxy.upstream.routing import cannot_ask
 from mcp_secure_params.transport.messages import Message, TransportError
 from mcp_secure_params.transport.targets import Target
+from mcp_secure_params.upstream.background import log
+from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.routing import cannot_ask
 
 # As for `check`: a server that is installed starts within this time, and a silent one is soon given up.
 ANSWER_SECONDS = 10.0

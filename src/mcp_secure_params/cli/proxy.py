@@ -11,18 +11,10 @@ from cyclopts import Parameter
 
 from mcp_secure_params.cli.arguments import UsageError, parse_target, repeated
 from mcp_secure_params.cli.terminal import pass_on, say
+from mcp_secure_params.config.settings import Address, Exposure, Rules, ServerSettings, Settings, Source, Text
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.proxy.running import run
-from mcp_secure_params.proxy.settings import (
-    Address,
-    Exposure,
-    Rules,
-    ServerSettings,
-    Settings,
-    SettingsError,
-    Source,
-    Text,
-)
 from mcp_secure_params.transport.targets import Target
 
 
@@ -158,7 +150,7 @@ def _from_flags(target: Target, options: RuleOptions) -> Settings:
 
 
 def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
-    from mcp_secure_params.proxy.config import load_settings
+    from mcp_secure_params.config import load_settings
 
     settings = load_settings(path, only=server)
     if server and not listen:

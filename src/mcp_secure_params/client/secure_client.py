@@ -23,7 +23,7 @@ from mcp_secure_params.client.gate import Call, Gate
 from mcp_secure_params.client.in_process import GateExtension, screen_input_requests
 from mcp_secure_params.client.streams import gated
 from mcp_secure_params.core.admission import OnCollision
-from mcp_secure_params.core.errors import INVALID_PARAMS, Reason, Refusal
+from mcp_secure_params.core.errors import INVALID_PARAMS, TOOL_ERRORS, Reason, Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.logs import protect_logs
 from mcp_secure_params.core.names import quote
@@ -190,7 +190,7 @@ class SecureClient(Client):
                     )
                 except Exception as error:
                     failure = _presentable(error, call)
-                if isinstance(failure, CallRefused) and failure.reason is Reason.UNKNOWN_ARGUMENT:
+                if isinstance(failure, CallRefused) and failure.reason in TOOL_ERRORS:
                     return CallToolResult.model_validate(Refusal(failure.reason, failure.message).as_tool_result())
                 if not (may_retry and await self._tool_changed(call, failure)):
                     raise failure

@@ -27,6 +27,7 @@ class Reason(StrEnum):
     INVALID_STATE = "invalid_state"
     UNAUTHORIZED = "unauthorized"
     UNKNOWN_ARGUMENT = "unknown_argument"
+    OUT_OF_BOUNDS = "out_of_bounds"
     UNMASKABLE_RESULT = "unmaskable_result"
     CLOSED_METHOD = "closed_method"
     LIMIT = "limit"
@@ -41,6 +42,8 @@ _CODES = {
     Reason.AUDIT_FAILED: INTERNAL_ERROR,
     Reason.CLOSED_METHOD: METHOD_NOT_FOUND,
 }
+# Faults in ordinary arguments. They are reported as tool errors, so that the model can correct them.
+TOOL_ERRORS = frozenset({Reason.UNKNOWN_ARGUMENT, Reason.OUT_OF_BOUNDS})
 
 
 class Refusal(Exception):
@@ -61,9 +64,13 @@ class Refusal(Exception):
         return {"code": self.code, "message": self.message, "data": self.data}
 
     def as_tool_result(self) -> dict[str, Any]:
-        """The form for `Reason.UNKNOWN_ARGUMENT`, a fault in ordinary arguments that the model can correct."""
+        """The form for a reason in `TOOL_ERRORS`."""
         return {"content": [{"type": "text", "text": self.message}], "isError": True}
 
 
 class SchemaError(ValueError):
     """A tool whose schemas are invalid, overlap, or cannot be rewritten safely. The message says why."""
+
+
+class SettingsError(ValueError):
+    """A policy or a configuration that cannot be used as it is written. The message has the cause and the fix."""

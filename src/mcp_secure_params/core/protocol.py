@@ -25,3 +25,13 @@ def with_extensions(capabilities: Mapping[str, Any], *identifiers: str) -> Json:
     declared = capabilities.get("extensions")
     added: Json = {identifier: {} for identifier in identifiers}
     return {**capabilities, "extensions": added | declared if isinstance(declared, dict) else added}
+
+
+def without(mapping: Mapping[str, Any], *keys: str) -> Json:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def object_at(mapping: Mapping[str, Any], key: str) -> Json:
+    """The object under `key`, or an empty one if a peer put something else there."""
+    found = mapping.get(key)
+    return found if isinstance(found, dict) else {}

@@ -5,18 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from mcp_secure_params.core.protocol import Json
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Who sent a request. `id` is None where callers are not authenticated."""
-
-    id: str | None = None
-    claims: Json = field(default_factory=dict, repr=False)
-    expires: float = float("inf")
-
-
-ANONYMOUS = Caller()
+from mcp_secure_params.policy.caller import Caller
 
 Outcome = Literal["ok", "tool_error", "input_required", "task", "error", "cancelled"]
 

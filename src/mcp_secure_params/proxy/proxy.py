@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from mcp_secure_params.config.settings import Settings
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
-from mcp_secure_params.proxy.background import Background, log
 from mcp_secure_params.proxy.calls import Observer
-from mcp_secure_params.proxy.eras import Hello
 from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.service import DRAIN_SECONDS, Facilities, Service
-from mcp_secure_params.proxy.settings import Settings, SettingsError
 from mcp_secure_params.transport.messages import TransportError
+from mcp_secure_params.upstream.background import Background, log
+from mcp_secure_params.upstream.eras import Hello
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.identity.auth import Authenticator

@@ -9,13 +9,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from mcp_secure_params.proxy.background import Background, log
+from mcp_secure_params.config.settings import Claim, Settings
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.downstream.stdio import StdioClient
 from mcp_secure_params.proxy.proxy import Proxy, keeping_the_old_policy, successor
 from mcp_secure_params.proxy.service import WORKER_VARIABLE
-from mcp_secure_params.proxy.settings import Claim, Settings, SettingsError
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import is_loopback
+from mcp_secure_params.upstream.background import Background, log
 
 # A client that closed our input may still read what it had asked for, but hosts kill a server that lingers.
 STDIO_DRAIN_SECONDS = 5.0

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from mcp_secure_params.config.settings import ServerSettings, Settings, Text
 from mcp_secure_params.core.errors import INTERNAL_ERROR
 from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
-from mcp_secure_params.proxy.background import Background
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.downstream.sessions import Sessions
-from mcp_secure_params.proxy.eras import Hello, object_at
 from mcp_secure_params.proxy.relay.carrier import Carrier
 from mcp_secure_params.proxy.relay.in_flight import InFlight, interrupt
 from mcp_secure_params.proxy.relay.links import Links
@@ -23,10 +23,11 @@ from mcp_secure_params.proxy.relay.sole_link import SoleLink
 from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.rules.review import review
 from mcp_secure_params.proxy.rules.screen import Screen
-from mcp_secure_params.proxy.settings import ServerSettings, Settings, Text
-from mcp_secure_params.proxy.upstream.handshake import Dialer
 from mcp_secure_params.transport.messages import TransportError, error_response, notification
 from mcp_secure_params.transport.targets import Command, Target
+from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.handshake import Dialer
 
 # Calls in flight get this long to finish at a stop. Kubernetes kills after 30 seconds.
 DRAIN_SECONDS = 25.0

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import object_at, with_meta
+from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
+from mcp_secure_params.upstream.eras import with_meta
 
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 

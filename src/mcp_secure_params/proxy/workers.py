@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
+from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.sealing import KEY_VARIABLE
-from mcp_secure_params.proxy.background import log
 from mcp_secure_params.proxy.service import METRICS_VARIABLE, WORKER_VARIABLE
-from mcp_secure_params.proxy.settings import Settings
+from mcp_secure_params.upstream.background import log
 
 # The pause before a worker that died is replaced.
 RESTART_SECONDS = 0.5

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from mcp_secure_params.cli.arguments import UsageError
+from mcp_secure_params.config.document import is_json, parse_document, read_text
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import some_of, suggestion
-from mcp_secure_params.proxy.config.document import Node, is_json, parse_document, read_text
 
 # Claude Code keeps each project's state in the same file as its servers.
 MAX_SIZE = 64 * MIB

@@ -10,10 +10,10 @@ from typing import Any
 from dotenv import dotenv_values
 
 from mcp_secure_params.cli.hosts.file import NO_PROJECT, Entry
-from mcp_secure_params.proxy.config.document import read_text
-from mcp_secure_params.proxy.config.servers import TYPE_KEYS, URL_KEYS, URL_TYPES
-from mcp_secure_params.proxy.config.shapes import one_key
-from mcp_secure_params.proxy.config.variables import NAME, expand
+from mcp_secure_params.config.document import read_text
+from mcp_secure_params.config.servers import TYPE_KEYS, URL_KEYS, URL_TYPES
+from mcp_secure_params.core.notation.shapes import one_key
+from mcp_secure_params.core.notation.variables import NAME, expand
 from mcp_secure_params.transport.targets import Command, Target, Url
 
 # With these, the host gets the server's credentials in a way that only it knows.

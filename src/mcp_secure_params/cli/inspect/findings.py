@@ -6,17 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mcp_secure_params.cli.inspect.names import FreeForm, Scope, free_form_of, scope_of, words_of
+from mcp_secure_params.config.settings import SIDE_DOORS
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import fold
-from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
+from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json, object_at
 from mcp_secure_params.core.schema.document import Document, members, reach, subschemas
 from mcp_secure_params.core.tool import compile_tool
-from mcp_secure_params.proxy.eras import object_at
 from mcp_secure_params.proxy.rules.review import mentions
-from mcp_secure_params.proxy.settings import SIDE_DOORS
-from mcp_secure_params.proxy.upstream.catalogue import Catalogue
-from mcp_secure_params.proxy.upstream.handshake import Opened
+from mcp_secure_params.upstream.catalogue import Catalogue
+from mcp_secure_params.upstream.handshake import Opened
 
 # The server chooses the names, and only these mean the same to every shell and to --bind.
 _PASTEABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,127}")

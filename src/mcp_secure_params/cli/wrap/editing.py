@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mcp_secure_params.cli.hosts import value_of
-from mcp_secure_params.proxy.config.document import Node, comments_in
+from mcp_secure_params.config.document import comments_in
+from mcp_secure_params.core.notation.node import Node
 
 Renamed = Mapping[tuple[str, ...], str]
 """The new name of each member that keeps its place, by the keys that led to it."""

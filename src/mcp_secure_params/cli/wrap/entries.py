@@ -6,9 +6,8 @@ from typing import Any
 
 from mcp_secure_params.cli.hosts import Entry, url_key
 from mcp_secure_params.cli.wrap.proxy_line import Option, ProxyLine, launcher
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.config.servers import TYPE_KEYS, URL_KEYS
-from mcp_secure_params.proxy.eras import without
+from mcp_secure_params.config.servers import TYPE_KEYS, URL_KEYS
+from mcp_secure_params.core.protocol import Json, without
 
 # Holds the keys that a URL entry had, such as "type=http url headers". Hosts drop comments and keys that they do not
 # know when they rewrite their file, but they keep `env`.

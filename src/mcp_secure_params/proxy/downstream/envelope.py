@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.headers import decode_header
 from mcp_secure_params.core.names import ProtocolKeys, quote
-from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.protocol import Json, object_at, without
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import (
+from mcp_secure_params.proxy.task_ids import RELATED_TASK
+from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.upstream.eras import (
     CAPABILITIES,
     CLIENT_INFO,
     LEGACY,
@@ -17,11 +19,7 @@ from mcp_secure_params.proxy.eras import (
     NAMED_BY,
     VERSION,
     Hello,
-    object_at,
-    without,
 )
-from mcp_secure_params.proxy.task_ids import RELATED_TASK
-from mcp_secure_params.transport.messages import Message
 
 MESSAGE_KEYS = ProtocolKeys(["jsonrpc", "id", "method", "params", "result", "error"])
 _PARAMS_KEYS = ProtocolKeys(["_meta", "name", "arguments", "secureArguments", "requestState", "inputResponses"])

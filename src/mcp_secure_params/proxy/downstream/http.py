@@ -7,15 +7,16 @@ from contextlib import suppress
 
 from mcp_secure_params.core import errors
 from mcp_secure_params.core.errors import Refusal
-from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.core.protocol import object_at, without
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import LEGACY, MODERN, QUESTIONS, Hello, object_at, without
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, error_response
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Hello
 
 SESSION_HEADER = "mcp-session-id"
 

@@ -6,13 +6,13 @@ from ipaddress import ip_address
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.proxy.background import report_bug
-from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
+from mcp_secure_params.policy.caller import ANONYMOUS, Caller
 from mcp_secure_params.proxy.downstream.http import Rejection, serve
-from mcp_secure_params.proxy.settings import Settings
 from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.targets import is_loopback
+from mcp_secure_params.upstream.background import report_bug
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.proxy import Proxy

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.calls import Caller
-from mcp_secure_params.proxy.eras import LOG_LEVEL, LOG_LEVELS, SUBSCRIPTION, object_at, with_meta
+from mcp_secure_params.core.protocol import Json, object_at
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
-from mcp_secure_params.proxy.upstream.routing import cannot_ask
 from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.upstream.eras import LOG_LEVEL, LOG_LEVELS, SUBSCRIPTION, with_meta
+from mcp_secure_params.upstream.routing import cannot_ask
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.downstream.session import Session

@@ -6,14 +6,14 @@ import time
 from collections import deque
 
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.request import Channel, Request, for_client
-from mcp_secure_params.proxy.eras import Hello
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.task_ids import Task, renamed
-from mcp_secure_params.proxy.upstream.link import Link
-from mcp_secure_params.proxy.upstream.routing import cannot_ask
 from mcp_secure_params.transport.messages import Message, notification
+from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.routing import cannot_ask
 
 # What is kept for a client that has no stream open. Older messages are dropped.
 MAX_BACKLOG = 64

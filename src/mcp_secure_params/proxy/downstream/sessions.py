@@ -12,12 +12,12 @@ from collections.abc import Container, Iterable, Iterator
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.background import Background
-from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import Hello
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import decode, encode
+from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.upstream.eras import Hello
 
 # Clients are told to start a new session after this long.
 SESSION_SECONDS = 30 * 24 * 3600

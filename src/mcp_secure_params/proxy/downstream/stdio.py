@@ -6,16 +6,17 @@ from contextlib import suppress
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR
 from mcp_secure_params.core.limits import Limits
-from mcp_secure_params.proxy.background import Background
-from mcp_secure_params.proxy.calls import ANONYMOUS
+from mcp_secure_params.core.protocol import object_at
+from mcp_secure_params.policy.caller import ANONYMOUS
 from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import Hello, modern_hello, object_at
 from mcp_secure_params.proxy.relay.relay import cancel
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.transport.stdio_server import StdioServer
+from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.upstream.eras import Hello, modern_hello
 
 # A host writes its first message as it starts us. A person at a terminal does not, and wants to see the summary.
 FIRST_MESSAGE_SECONDS = 0.2

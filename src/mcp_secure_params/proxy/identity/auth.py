@@ -7,10 +7,11 @@ from urllib.parse import quote, urlsplit
 
 import jwt
 
+from mcp_secure_params.config.settings import AuthSettings
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.calls import Caller
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.identity.keys import ALGORITHMS, REFETCH_SECONDS, Key, KeySet, KeysUnavailable
-from mcp_secure_params.proxy.settings import AuthSettings, SettingsError
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 # Room for a token that lists a few hundred groups.

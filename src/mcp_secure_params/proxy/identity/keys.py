@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 import jwt
 import msgspec
 
+from mcp_secure_params.config.settings import AuthSettings
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.settings import AuthSettings
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.http_pool import Resource
 from mcp_secure_params.transport.messages import TransportError
-from mcp_secure_params.transport.targets import Url, is_loopback
+from mcp_secure_params.transport.targets import Url, is_trustworthy
 
 logger = logging.getLogger(__name__)
 
@@ -56,15 +56,6 @@ class Key:
     jwk: Json
     algorithms: tuple[str, ...]
     public: Any = field(compare=False)
-
-
-def is_trustworthy(url: str) -> bool:
-    """Whether nobody on the way could swap what `url` returns."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return False
-    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
 
 
 class KeySet:

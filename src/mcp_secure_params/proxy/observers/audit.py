@@ -9,11 +9,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.errors import Reason, Refusal, SettingsError
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.calls import Call
-from mcp_secure_params.proxy.settings import SettingsError
 from mcp_secure_params.transport.messages import encode
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.calls import Call
-from mcp_secure_params.proxy.settings import SettingsError
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider

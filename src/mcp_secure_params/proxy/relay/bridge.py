@@ -5,11 +5,13 @@ import secrets
 from collections.abc import Mapping
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
-from mcp_secure_params.core.protocol import IDENTIFIERS, Json, with_extensions
+from mcp_secure_params.core.protocol import IDENTIFIERS, Json, object_at, with_extensions, without
 from mcp_secure_params.core.rounds import check_rounds
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import (
+from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.transport.messages import Message, error_response
+from mcp_secure_params.upstream.eras import (
     CAPABILITIES,
     CLIENT_INFO,
     MAY_ASK_FOR_INPUT,
@@ -19,14 +21,10 @@ from mcp_secure_params.proxy.eras import (
     legacy_response,
     modern_params,
     modern_response,
-    object_at,
-    without,
 )
-from mcp_secure_params.proxy.relay.carrier import Carrier
-from mcp_secure_params.proxy.upstream.handshake import Opened
-from mcp_secure_params.proxy.upstream.link import Link
-from mcp_secure_params.proxy.upstream.routing import Peer
-from mcp_secure_params.transport.messages import Message, error_response
+from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.routing import Peer
 
 # A server that asks for nothing but a retry is busy, and is given this long.
 RETRY_SECONDS = 0.05

@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from mcp_secure_params.core.errors import Reason, Refusal
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.background import Background
+from mcp_secure_params.core.protocol import Json, object_at, without
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import NAMED_BY, QUESTIONS, object_at, without
-from mcp_secure_params.proxy.upstream.routing import Peer, cannot_ask
 from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.upstream.eras import NAMED_BY, QUESTIONS
+from mcp_secure_params.upstream.routing import Peer, cannot_ask
 
 Sender = Callable[[Json, Peer], Awaitable[Message]]
 

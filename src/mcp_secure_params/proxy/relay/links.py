@@ -5,7 +5,7 @@ from typing import Protocol
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.carrier import Carrier
-from mcp_secure_params.proxy.upstream.link import Link
+from mcp_secure_params.upstream.link import Link
 
 
 class Links(Protocol):

@@ -4,15 +4,16 @@ import asyncio
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys
-from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, with_meta
 from mcp_secure_params.proxy.relay.bridge import forward
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.proxy.rules.doors import FILTER_KEYS
-from mcp_secure_params.proxy.upstream.handshake import Opened
-from mcp_secure_params.proxy.upstream.link import Link
-from mcp_secure_params.proxy.upstream.subscriptions import (
+from mcp_secure_params.transport.messages import Message, notification
+from mcp_secure_params.upstream.eras import SUBSCRIPTION, with_meta
+from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.subscriptions import (
     ACKNOWLEDGED,
     LISTS,
     MAX_RESOURCES,
@@ -20,7 +21,6 @@ from mcp_secure_params.proxy.upstream.subscriptions import (
     changing_lists,
     is_within,
 )
-from mcp_secure_params.transport.messages import Message, notification
 
 _LISTEN_KEYS = ProtocolKeys(["notifications", "_meta"])
 _FILTER_KEYS = ProtocolKeys(FILTER_KEYS)

@@ -5,27 +5,14 @@ import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
-from mcp_secure_params.core.protocol import EXTENSION, IDENTIFIERS, Json, with_extensions
+from mcp_secure_params.core.errors import INTERNAL_ERROR, TOOL_ERRORS, Reason, Refusal
+from mcp_secure_params.core.protocol import EXTENSION, IDENTIFIERS, Json, object_at, with_extensions, without
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.background import report_bug
 from mcp_secure_params.proxy.calls import Call, Observer
 from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import (
-    LOG_LEVELS,
-    MAY_ASK_FOR_INPUT,
-    MODERN,
-    NAMED_BY,
-    SERVER_INFO,
-    object_at,
-    with_meta,
-    without,
-    without_meta,
-    without_tasks,
-)
 from mcp_secure_params.proxy.relay.bridge import forward
 from mcp_secure_params.proxy.relay.in_flight import InFlight
 from mcp_secure_params.proxy.relay.links import Links
@@ -34,6 +21,17 @@ from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.proxy.relay.tools import Tools
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
+from mcp_secure_params.upstream.background import report_bug
+from mcp_secure_params.upstream.eras import (
+    LOG_LEVELS,
+    MAY_ASK_FOR_INPUT,
+    MODERN,
+    NAMED_BY,
+    SERVER_INFO,
+    with_meta,
+    without_meta,
+    without_tasks,
+)
 
 # Each handler masks its own result. An error, or any other member of a response, is masked in one place.
 _PLAIN_RESULT = frozenset({"jsonrpc", "id", "result"})
@@ -124,7 +122,7 @@ class Relay:
         call.outcome = "error"
         if isinstance(error, Refusal):
             call.reason = error.reason.value
-            if error.reason is not Reason.UNKNOWN_ARGUMENT:
+            if error.reason not in TOOL_ERRORS:
                 return error_response(None, error.as_error())
             call.outcome = "tool_error"
             kind = {} if request.session else {"resultType": "complete"}

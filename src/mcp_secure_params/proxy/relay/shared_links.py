@@ -7,12 +7,12 @@ from dataclasses import replace
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.eras import LEGACY, Hello
 from mcp_secure_params.proxy.relay.carrier import Carrier
 from mcp_secure_params.proxy.relay.links import attach
-from mcp_secure_params.proxy.upstream.handshake import Dialer
-from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.targets import Command
+from mcp_secure_params.upstream.eras import LEGACY, Hello
+from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.link import Link
 
 # What a session hears after these is meant for it alone, and a shared process would not say whose it is.
 _PERSONAL = frozenset({"logging/setLevel"})

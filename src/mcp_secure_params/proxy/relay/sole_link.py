@@ -6,12 +6,12 @@ from collections import deque
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import MAX_BACKLOG, Session
-from mcp_secure_params.proxy.eras import MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
 from mcp_secure_params.proxy.relay.carrier import Carrier
 from mcp_secure_params.proxy.relay.links import attach
-from mcp_secure_params.proxy.upstream.handshake import Dialer
-from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import Message, notification
+from mcp_secure_params.upstream.eras import MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
+from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.link import Link
 
 # A server that has asked for roots and takes this long to list its tools is waiting for the answer.
 STUCK_SECONDS = 2.0

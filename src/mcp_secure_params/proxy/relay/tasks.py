@@ -6,19 +6,19 @@ replica can mask the task's responses and check that the caller's token still gr
 
 from contextlib import suppress
 
+from mcp_secure_params.config.settings import Claim
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys, quote
-from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.protocol import Json, object_at, without
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import TASKS, object_at, without
 from mcp_secure_params.proxy.relay.bridge import forward
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
-from mcp_secure_params.proxy.settings import Claim
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
-from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import Message, TransportError, decode, encode
+from mcp_secure_params.upstream.eras import TASKS
+from mcp_secure_params.upstream.link import Link
 
 _TASK_KEYS = ProtocolKeys(["taskId", "inputResponses", "_meta"])
 # Pages of other callers' tasks are read, and left out, until this many have been seen.

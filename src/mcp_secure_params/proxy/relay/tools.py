@@ -7,14 +7,14 @@ from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, declares_extension
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.background import log
 from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.eras import legacy_tool, with_meta
 from mcp_secure_params.proxy.relay.bridge import forward
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.upstream.background import log
+from mcp_secure_params.upstream.eras import legacy_tool, with_meta
 
 
 class Tools:

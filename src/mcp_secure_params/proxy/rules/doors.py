@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
+from mcp_secure_params.config.settings import SIDE_DOORS
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import fold, quote
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import TASKS, object_at, without
-from mcp_secure_params.proxy.settings import SIDE_DOORS
+from mcp_secure_params.core.protocol import Json, object_at, without
+from mcp_secure_params.upstream.eras import TASKS
 
 _OPEN, _UNKNOWN = "", "all"
 _DOOR_OF = {

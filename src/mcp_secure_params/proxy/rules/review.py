@@ -4,16 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.core.errors import Refusal, SettingsError
 from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import some_of, suggestion
 from mcp_secure_params.proxy.rules.policy import Policy, Verdict
-from mcp_secure_params.proxy.settings import SettingsError
-from mcp_secure_params.proxy.upstream.handshake import Opened
-from mcp_secure_params.proxy.upstream.link import Link
 from mcp_secure_params.transport.messages import TransportError, encode
+from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.link import Link
 
 # A summary names this many tools of a kind, and counts the rest.
 NAMED_TOOLS = 5

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from mcp_secure_params.config.settings import Claim, Rules, Text
 from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.protocol import Json, without
 from mcp_secure_params.core.schema import from_text
 from mcp_secure_params.core.tool import compile_tool
-from mcp_secure_params.proxy.calls import ANONYMOUS, Caller
-from mcp_secure_params.proxy.eras import without
+from mcp_secure_params.policy.caller import ANONYMOUS, Caller
 from mcp_secure_params.proxy.rules.sources import Sources, claim_of
-from mcp_secure_params.proxy.settings import Claim, Rules, Text
 
 # Typing and validating bound text walks the schema, so the outcome is kept for this many tenants a tool.
 CHECKED_TENANTS = 4096

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import object_at, without
+from mcp_secure_params.core.protocol import Json, object_at, without
 from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
 from mcp_secure_params.transport.messages import Message, encode

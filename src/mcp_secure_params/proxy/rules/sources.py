@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.config.settings import Claim, File, Source, Text
+from mcp_secure_params.core.errors import Reason, Refusal, SettingsError
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.proxy.calls import Caller
-from mcp_secure_params.proxy.settings import Claim, File, SettingsError, Source, Text
+from mcp_secure_params.policy.caller import Caller
 
 # How stale a file's value may be.
 REREAD_SECONDS = 0.25

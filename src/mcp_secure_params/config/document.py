@@ -2,19 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import MIB
-from mcp_secure_params.proxy.settings import SettingsError
+from mcp_secure_params.core.notation.node import NODE_SIZE, SHOWN_KEY, Node
 
 # Room for rules on thousands of tools. It also bounds what aliases may expand to.
 MAX_SIZE = 4 * MIB
-# What a node counts for in that size, so that very many empty ones are bounded too.
-NODE_SIZE = 16
 # Several times the depth of the deepest setting, which leaves room for a structured value.
 MAX_DEPTH = 64
 
@@ -26,62 +24,6 @@ _JSON_PIECE = re.compile(rf'"(?:[^"\\\n]|\\[^\n])*+"|\'[^\'\n]*\'|{_COMMENT}|\t'
 _LONG_KEY = re.compile(r'"[^"]{1023,}+"\s*:')
 # Web pages and word processors put these in, and YAML would keep them as part of the text.
 _PASTED = re.compile("^[\u2018\u201c\u201e\u00a0\u200b\ufeff]|[\u00a0\u200b\ufeff]$")
-# Anything else in a key's place may be a mistyped `name: secret`.
-_SHOWN_KEY = re.compile(r"[\w$./@-]{1,64}")
-
-
-@dataclass(frozen=True, slots=True)
-class Node:
-    value: "str | list[Node] | dict[str, tuple[Node, Node]]"
-    """A mapping holds the node of each key beside that of its value."""
-    file: Path
-    line: int
-    column: int
-    plain: bool = False
-    """Whether it is a scalar without quotes."""
-    size: int = NODE_SIZE
-    depth: int = 0
-    keys: str = ""
-    """The keys that lead here."""
-    start: int = 0
-    end: int = 0
-    """With `start`, where it is in the text of a JSON file."""
-
-    @property
-    def empty(self) -> bool:
-        return self.plain and self.value in ("", "~", "null", "Null", "NULL")
-
-    @property
-    def members(self) -> dict[str, "Node"]:
-        """The values of a mapping, and nothing for any other node."""
-        return {name: value for name, (_, value) in self.value.items()} if isinstance(self.value, dict) else {}
-
-    def error(self, cause: str) -> SettingsError:
-        return SettingsError(f"{self.file}:{self.line}:{self.column}: {self.keys}{': ' if self.keys else ''}{cause}")
-
-    def items(self) -> Iterator["Node"]:
-        """The members of a list. A lone scalar stands for a list of one."""
-        if isinstance(self.value, dict):
-            raise self.error("expected a list, found a mapping")
-        if isinstance(self.value, list):
-            yield from (replace(item, keys=f"{self.keys}[{index}]") for index, item in enumerate(self.value))
-        elif not self.empty:
-            yield self
-
-    def entries(self) -> Iterator[tuple[str, "Node", "Node"]]:
-        """The name, key and value of each member of a mapping."""
-        if isinstance(self.value, list):
-            raise self.error("expected `name: value` pairs, found a list")
-        if isinstance(self.value, str):
-            if self.empty:
-                return
-            raise self.error("expected `name: value` pairs, with a space after each colon, found text")
-        for name, (key, value) in self.value.items():
-            # In `{hunter2}`, what YAML takes for a key without a value may be a secret.
-            bare = value.plain and not value.value and not name.replace("_", "").isalpha()
-            shown = name if _SHOWN_KEY.fullmatch(name) and not bare else "..."
-            keys = f"{self.keys}.{shown}" if self.keys else shown
-            yield name, replace(key, keys=keys), replace(value, keys=keys)
 
 
 def read_document(file: Path) -> Node:
@@ -230,7 +172,7 @@ def _mapping(members: list[Node]) -> dict[str, tuple[Node, Node]]:
                     raise key.error("<< merges a mapping, or a list of mappings")
                 merged = source.value | merged
         elif key.value in own:
-            shown = repr(key.value) if _SHOWN_KEY.fullmatch(key.value) else "this key"
+            shown = repr(key.value) if SHOWN_KEY.fullmatch(key.value) else "this key"
             raise key.error(f"{shown} is also on line {own[key.value][0].line}; keep one of them")
         else:
             own[key.value] = key, value

@@ -7,8 +7,7 @@ from typing import Any
 
 from mcp_secure_params.core.errors import METHOD_NOT_FOUND, Reason, Refusal
 from mcp_secure_params.core.limits import Limits
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import object_at
+from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.transport.messages import Message, TransportError, encode
 
 # Not every server announces changes, so the list is fetched again when it is this old.

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.config.document import Node
-from mcp_secure_params.proxy.config.rules import RULE_FIELDS, rules
-from mcp_secure_params.proxy.config.shapes import (
+from mcp_secure_params.config.rules import RULE_FIELDS, rules
+from mcp_secure_params.config.settings import SIDE_DOORS, Rules, ServerSettings
+from mcp_secure_params.core.notation.node import Node
+from mcp_secure_params.core.notation.shapes import (
     FLAG,
     FLAGS,
     PATH,
@@ -23,8 +23,8 @@ from mcp_secure_params.proxy.config.shapes import (
     one_key,
     record,
 )
-from mcp_secure_params.proxy.config.variables import variables_in
-from mcp_secure_params.proxy.settings import SIDE_DOORS, Rules, ServerSettings
+from mcp_secure_params.core.notation.variables import variables_in
+from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.transport.targets import Command, Target, Url
 
 URL_KEYS = ("url", "httpUrl", "serverUrl")

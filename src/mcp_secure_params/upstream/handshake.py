@@ -6,21 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mcp_secure_params.core.limits import Limits
-from mcp_secure_params.core.protocol import Json, declares_extension
-from mcp_secure_params.proxy.eras import (
-    LEGACY,
-    MODERN,
-    SERVER_INFO,
-    Hello,
-    modern_params,
-    object_at,
-    without,
-    without_tasks,
-)
+from mcp_secure_params.core.protocol import Json, declares_extension, object_at, without
 from mcp_secure_params.transport.connection import Connection, Receiver, Reply
 from mcp_secure_params.transport.messages import ConnectionLost, TransportError, notification
 from mcp_secure_params.transport.stdio_client import StdioConnection
 from mcp_secure_params.transport.targets import Command, Target
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, SERVER_INFO, Hello, modern_params, without_tasks
 
 # A first `uvx` or `npx` run downloads the server before it can answer.
 START_SECONDS = 120.0

@@ -5,15 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_secure_params.core.admission import OnCollision
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.transport.targets import Target
 
 # Features that can name another tenant and that no rule covers. "all" opens these, and unknown methods too.
 SIDE_DOORS = ("resources", "prompts", "completions")
-
-
-class SettingsError(Exception):
-    """The proxy cannot start, or cannot reload, as asked. The message has the cause and the fix."""
 
 
 @dataclass(frozen=True, slots=True)

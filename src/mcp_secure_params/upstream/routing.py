@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, Refusal
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at
+from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
+from mcp_secure_params.upstream.eras import SUBSCRIPTION
 
 if TYPE_CHECKING:
-    from mcp_secure_params.proxy.upstream.link import Link
+    from mcp_secure_params.upstream.link import Link
 
 # More than any person or model will answer, and a bound on a server that floods.
 MAX_QUESTIONS = 256

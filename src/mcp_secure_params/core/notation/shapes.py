@@ -1,5 +1,6 @@
 """The forms that a setting can take. Each both reads a node and describes itself, so file and schema cannot differ."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -7,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from mcp_secure_params.core.notation.node import Node
+from mcp_secure_params.core.notation.variables import expand
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import near_names
-from mcp_secure_params.proxy.config.document import Node
-from mcp_secure_params.proxy.config.variables import expand
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -19,11 +20,14 @@ DEFINITIONS: Json = {"variable": {"type": "string", "pattern": r"\$\{"}}
 """The schema's `$defs`."""
 
 _VARIABLE = {"$ref": "#/$defs/variable"}
+JSON_LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
 class Shape(Generic[T]):
+    """One form of setting: its JSON Schema, and the function that reads it from a node."""
+
     schema: Json
     read: Callable[[Node], T]
 
@@ -47,16 +51,25 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"expected one of: {', '.join(names)}"
 
 
-def _text(node: Node) -> str:
+def scalar(node: Node) -> str:
+    """The text of `node` as it was typed, with any `${...}` still in it."""
     if not isinstance(node.value, str):
         found = "a list" if isinstance(node.value, list) else "a mapping"
         raise node.error(f"expected text, found {found}; put text that has punctuation in quotes")
     if node.empty:
         raise node.error("has no value; put text that is empty, is null, or starts with # or & in quotes")
-    text = expand(node, node.value)
+    return node.value
+
+
+def sound(text: str, node: Node) -> str:
+    """`text`, if it can be written into a message, a path or a command."""
     if re.search("[\0\ud800-\udfff]", text):
         raise node.error("has a NUL character, or is not valid Unicode")
     return text
+
+
+def _text(node: Node) -> str:
+    return sound(expand(node, scalar(node)), node)
 
 
 def _word(text: str, node: Node) -> str:
@@ -86,6 +99,18 @@ def _seconds(node: Node) -> float:
 def _path(word: str, node: Node) -> Path:
     # Not resolved: Kubernetes rotates a mounted file by pointing a link somewhere else.
     return node.file.absolute().parent / os.path.expanduser(word)
+
+
+def json_text(node: Node) -> str:
+    """The JSON that `node` spells. An unquoted number, `true`, `false` or `null` is that value; all else is text."""
+    if isinstance(node.value, list):
+        return f"[{','.join(map(json_text, node.items()))}]"
+    if isinstance(node.value, dict):
+        members = (f"{json.dumps(name, ensure_ascii=False)}:{json_text(value)}" for name, _, value in node.entries())
+        return f"{{{','.join(members)}}}"
+    if node.plain and JSON_LITERAL.fullmatch(node.value):
+        return node.value
+    return json.dumps(TEXT.read(node), ensure_ascii=False)
 
 
 TEXT = Shape({"type": ["string", "number", "boolean"]}, _text).named("text")

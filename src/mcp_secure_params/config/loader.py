@@ -5,13 +5,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from mcp_secure_params.config.document import read_document
+from mcp_secure_params.config.rules import uses_claims
+from mcp_secure_params.config.servers import SERVER, URL, is_enabled, read_server, secret_variables
+from mcp_secure_params.config.settings import Address, AuthSettings, Settings
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.config.document import Node, read_document
-from mcp_secure_params.proxy.config.rules import uses_claims
-from mcp_secure_params.proxy.config.servers import SERVER, URL, is_enabled, read_server, secret_variables
-from mcp_secure_params.proxy.config.shapes import (
+from mcp_secure_params.core.notation.node import Node
+from mcp_secure_params.core.notation.shapes import (
     COUNT,
     DEFINITIONS,
     FLAG,
@@ -26,7 +28,8 @@ from mcp_secure_params.proxy.config.shapes import (
     one_key,
     record,
 )
-from mcp_secure_params.proxy.settings import Address, AuthSettings, Settings, SettingsError
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.transport.targets import is_trustworthy
 
 # A file without `version` is of this version, and every later release must go on reading both.
 VERSION = 1
@@ -44,8 +47,6 @@ def _address(word: str, node: Node) -> Address:
 
 
 def _issuer_url(url: str, node: Node) -> str:
-    from mcp_secure_params.proxy.identity.keys import is_trustworthy  # slow to import, and needed only with `auth`
-
     if not is_trustworthy(url):
         raise node.error("must start with https://, unless the host is loopback")
     return url

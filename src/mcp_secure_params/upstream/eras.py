@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_secure_params.core.errors import INVALID_PARAMS
-from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.protocol import Json, object_at, without
 
 MODERN = "2026-07-28"
 LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -51,16 +51,6 @@ class Hello:
 
 def modern_hello(meta: Json) -> Hello:
     return Hello(MODERN, object_at(meta, CAPABILITIES), object_at(meta, CLIENT_INFO) or OUR_INFO)
-
-
-def without(mapping: Mapping[str, Any], *keys: str) -> Json:
-    return {key: value for key, value in mapping.items() if key not in keys}
-
-
-def object_at(mapping: Mapping[str, Any], key: str) -> Json:
-    """The object under `key`, or an empty one if a peer put something else there."""
-    found = mapping.get(key)
-    return found if isinstance(found, dict) else {}
 
 
 def with_meta(body: Mapping[str, Any], added: Json) -> Json:

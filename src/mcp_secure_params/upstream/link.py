@@ -11,16 +11,16 @@ from typing import Any
 
 from mcp_secure_params.core.headers import encode_header
 from mcp_secure_params.core.protocol import IDENTIFIERS, Json, with_extensions
-from mcp_secure_params.proxy.background import Background, log
-from mcp_secure_params.proxy.eras import MODERN, NAMED_BY, Hello, modern_params, with_meta
-from mcp_secure_params.proxy.upstream.catalogue import Catalogue
-from mcp_secure_params.proxy.upstream.handshake import Dialer, Opened
-from mcp_secure_params.proxy.upstream.routing import Awaiting, Peer, Router
-from mcp_secure_params.proxy.upstream.subscriptions import Subscriptions
 from mcp_secure_params.transport.connection import Reply
 from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
 from mcp_secure_params.transport.stdio_client import StdioConnection
 from mcp_secure_params.transport.targets import Command
+from mcp_secure_params.upstream.background import Background, log
+from mcp_secure_params.upstream.catalogue import Catalogue
+from mcp_secure_params.upstream.eras import MODERN, NAMED_BY, Hello, modern_params, with_meta
+from mcp_secure_params.upstream.handshake import Dialer, Opened
+from mcp_secure_params.upstream.routing import Awaiting, Peer, Router
+from mcp_secure_params.upstream.subscriptions import Subscriptions
 
 # The pause before opening a link again doubles from the first figure to the second. Starting a process costs more.
 FIRST_PAUSE, MAX_PAUSE, MAX_PAUSE_FOR_COMMAND = 0.05, 1.0, 10.0

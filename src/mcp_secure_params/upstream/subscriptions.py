@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from mcp_secure_params.core.errors import Reason, Refusal
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.eras import SUBSCRIPTION, object_at, without_meta
-from mcp_secure_params.proxy.upstream.handshake import Opened
-from mcp_secure_params.proxy.upstream.routing import cannot_ask
+from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN
 from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
+from mcp_secure_params.upstream.eras import SUBSCRIPTION, without_meta
+from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.routing import cannot_ask
 
 if TYPE_CHECKING:
-    from mcp_secure_params.proxy.upstream.link import Link
+    from mcp_secure_params.upstream.link import Link
 
 # Each may cost a stream to the server.
 MAX_RESOURCES = 1024

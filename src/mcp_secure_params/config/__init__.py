@@ -1,5 +1,5 @@
 """The proxy's configuration file."""
 
-from mcp_secure_params.proxy.config.loader import file_schema, load_settings
+from mcp_secure_params.config.loader import file_schema, load_settings
 
 __all__ = ["file_schema", "load_settings"]

@@ -1,32 +1,29 @@
 """`bind` and `expose`."""
 
-import json
 import os
 import re
 from typing import Any
 
+from mcp_secure_params.config.settings import Claim, Exposure, File, Rules, Source, Text
+from mcp_secure_params.core.notation.node import Node
+from mcp_secure_params.core.notation.shapes import (
+    FLAG,
+    PATH,
+    TEXT,
+    WORD,
+    WORDS,
+    Shape,
+    json_text,
+    mapping_of,
+    one_key,
+    record,
+)
+from mcp_secure_params.core.notation.variables import NAME, variables_in
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.config.document import Node
-from mcp_secure_params.proxy.config.shapes import FLAG, PATH, TEXT, WORD, WORDS, Shape, mapping_of, one_key, record
-from mcp_secure_params.proxy.config.variables import NAME, variables_in
-from mcp_secure_params.proxy.settings import Claim, Exposure, File, Rules, Source, Text
-
-_JSON_LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-
-
-def _json_text(node: Node) -> str:
-    if isinstance(node.value, list):
-        return f"[{','.join(map(_json_text, node.items()))}]"
-    if isinstance(node.value, dict):
-        members = (f"{json.dumps(name, ensure_ascii=False)}:{_json_text(value)}" for name, _, value in node.entries())
-        return f"{{{','.join(members)}}}"
-    if node.plain and _JSON_LITERAL.fullmatch(node.value):
-        return node.value
-    return json.dumps(TEXT.read(node), ensure_ascii=False)
 
 
 def _value(node: Node) -> tuple[str, tuple[str, ...]]:
-    return TEXT.read(node) if isinstance(node.value, str) else _json_text(node), variables_in(node)
+    return TEXT.read(node) if isinstance(node.value, str) else json_text(node), variables_in(node)
 
 
 def _variable(name: str, node: Node) -> tuple[str, tuple[str, ...]]:

@@ -1,0 +1,1 @@
+"""The policy engine: what a server's rules make of each list, call and result."""

@@ -1,0 +1,17 @@
+"""Who sent a request."""
+
+from dataclasses import dataclass, field
+
+from mcp_secure_params.core.protocol import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The holder of a verified token or API key. `id` is None where callers are not authenticated."""
+
+    id: str | None = None
+    claims: Json = field(default_factory=dict, repr=False)
+    expires: float = float("inf")
+
+
+ANONYMOUS = Caller()

@@ -1,0 +1,71 @@
+"""What every rule of `confine` is made of."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.policy.templates import Values
+
+
+class OutOfBounds(Exception):
+    """A value that a rule does not admit.
+
+    Its message goes to the model, after the parameter's name: "must be one SELECT statement". It quotes no secure
+    value, and reads the same whether a thing is another caller's or does not exist.
+    """
+
+
+class Call(Protocol):
+    """The call that is being judged, as far as a rule may know it."""
+
+    @property
+    def values(self) -> Values:
+        """Its secure values. They include all that the rule `uses`."""
+
+    @property
+    def parameter(self) -> str:
+        """The name of the parameter that is being judged, without those of the objects around it."""
+
+    async def look_up(self, tool: str, arguments: Json) -> Json | None:
+        """The result of `tool`, called with `arguments` and the call's secure values, or None if that failed."""
+
+
+class Rule(ABC):
+    """What a parameter's value must be. Each is a frozen dataclass, so that policies can be compared and pickled."""
+
+    @property
+    def scoping(self) -> bool:
+        """Whether it keeps a call to the caller's own data, and does not merely limit a value's form."""
+        return True
+
+    @property
+    def uses(self) -> frozenset[str]:
+        """The names of the secure values that it needs."""
+        return frozenset()
+
+    @property
+    def looks_up(self) -> str | None:
+        """The tool that it calls, if any."""
+        return None
+
+    @property
+    def judges_items(self) -> bool:
+        """Whether it gets each item of a list in turn, rather than the list as a whole."""
+        return True
+
+    def shown(self) -> Json:
+        """The keywords that show its constant bounds to the model. A `description` is added to the parameter's own."""
+        return {}
+
+    @abstractmethod
+    async def check(self, value: Any, call: Call) -> Any:
+        """The value to send to the server, which is exactly what was checked. Raises OutOfBounds."""
+
+
+def text_of(value: Any, most: int) -> str:
+    """`value`, for a rule that judges text of up to `most` characters."""
+    if not isinstance(value, str):
+        raise OutOfBounds("must be a string")
+    if len(value) > most:
+        raise OutOfBounds(f"is past the limit of {most} characters")
+    return value

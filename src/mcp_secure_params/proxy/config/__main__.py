@@ -1,7 +1,0 @@
-"""Prints the file's JSON Schema: `python -m mcp_secure_params.proxy.config > docs/config.schema.json`."""
-
-import json
-
-from mcp_secure_params.proxy.config import file_schema
-
-print(json.dumps(file_schema(), indent=2))
