@@ -7,8 +7,9 @@ from typing import Any
 
 from mcp_secure_params.config.document import read_document
 from mcp_secure_params.config.rules import uses_claims
-from mcp_secure_params.config.servers import SERVER, URL, is_enabled, read_server, secret_variables
+from mcp_secure_params.config.servers import SERVER, read_server, secret_variables
 from mcp_secure_params.config.settings import Address, AuthSettings, Settings
+from mcp_secure_params.config.targets import URL, is_enabled
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.names import quote

@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 
 from mcp_secure_params.cli.hosts.file import NO_PROJECT, Entry
 from mcp_secure_params.config.document import read_text
-from mcp_secure_params.config.servers import TYPE_KEYS, URL_KEYS, URL_TYPES
+from mcp_secure_params.config.targets import TYPE_KEYS, URL_KEYS, URL_TYPES
 from mcp_secure_params.core.notation.shapes import one_key
 from mcp_secure_params.core.notation.variables import NAME, expand
 from mcp_secure_params.transport.targets import Command, Target, Url

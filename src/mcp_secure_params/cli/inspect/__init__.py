@@ -16,7 +16,7 @@ from mcp_secure_params.cli.inspect.names import Scope
 from mcp_secure_params.cli.inspect.screen import blocks
 from mcp_secure_params.cli.reports import clip, show, show_json
 from mcp_secure_params.cli.terminal import plain
-from mcp_secure_params.config.servers import is_enabled
+from mcp_secure_params.config.targets import is_enabled
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.masking import MASK
 from mcp_secure_params.core.protocol import Json

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_secure_params.cli.hosts import Entry, url_key
 from mcp_secure_params.cli.wrap.proxy_line import Option, ProxyLine, launcher
-from mcp_secure_params.config.servers import TYPE_KEYS, URL_KEYS
+from mcp_secure_params.config.targets import TYPE_KEYS, URL_KEYS
 from mcp_secure_params.core.protocol import Json, without
 
 # Holds the keys that a URL entry had, such as "type=http url headers". Hosts drop comments and keys that they do not

@@ -1,0 +1,100 @@
+"""The keys of a server's entry that say where the server is, in our spelling or in that of a host."""
+
+import re
+import shutil
+from typing import Any
+from urllib.parse import urlsplit
+
+from mcp_secure_params.core.notation.node import Node
+from mcp_secure_params.core.notation.shapes import (
+    FLAG,
+    PATH,
+    TEXT,
+    WORD,
+    Shape,
+    choice,
+    list_of,
+    mapping_of,
+    one_key,
+)
+from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.transport.targets import Command, Target, Url
+
+URL_KEYS = ("url", "httpUrl", "serverUrl")
+TYPE_KEYS = ("type", "transport", "transportType")
+_COMMAND_TYPES = ("stdio", "local")
+URL_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote")
+# These tell a host how to show a server, or when to ask its user, and mean nothing to a proxy.
+IGNORED_KEYS = ("alwaysAllow", "autoApprove", "description", "dev", "gallery", "name", "timeout", "trust", "version")
+
+
+def _url(word: str, node: Node) -> str:
+    try:
+        parts = urlsplit(word)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", word)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise node.error("expected a URL that starts with http:// or https://")
+    return word
+
+
+def _header(text: str, node: Node) -> str:
+    if not text.strip().expandtabs().isprintable():
+        raise node.error("a header cannot have a line break or another invisible character")
+    return text.strip()
+
+
+def _command(words: tuple[str, ...], node: Node) -> tuple[str, ...]:
+    if not words or not words[0].strip():
+        raise node.error("cannot be empty")
+    first, *rest = words[0].split()
+    if rest and shutil.which(first) and not shutil.which(words[0]):
+        raise node.error("expected the program alone; list its arguments under args")
+    return words
+
+
+def _arguments(node: Node) -> tuple[str, ...]:
+    if isinstance(node.value, str) and len(node.value.split()) > 1:
+        raise node.error("expected a list with one argument in each item, such as [--port, 80]")
+    return _TEXTS.read(node)
+
+
+def _type(node: Node) -> str:
+    if node.value == "sse":
+        raise node.error("the old HTTP+SSE transport is not supported; use the server's Streamable HTTP URL")
+    return _TYPES.read(node)
+
+
+URL = WORD.then(_url)
+_TEXTS = list_of(TEXT)
+_TYPES = choice(*_COMMAND_TYPES, *URL_TYPES).named("transport")
+_HEADERS = mapping_of(TEXT.then(_header), r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "not a header's name; write `Name: value`")
+TARGET_FIELDS: dict[str, Shape[Any]] = {
+    **dict.fromkeys(URL_KEYS, URL.about("The URL of a Streamable HTTP server.")),
+    "headers": _HEADERS.about("Headers to send with every request to the URL."),
+    "command": _TEXTS.then(_command).about("The program of a stdio server."),
+    "args": Shape(_TEXTS.schema, _arguments).about("The program's arguments."),
+    "env": mapping_of(TEXT, r"[^=\s]+", "write `NAME: value`").about("Variables to add to the program's environment."),
+    "cwd": PATH.about("The directory to start the program in."),
+    **dict.fromkeys(TYPE_KEYS, Shape(_TYPES.schema, _type).about("Optional: url or command implies it.")),
+    "disabled": FLAG.about("Whether to leave this server out."),
+    "enabled": FLAG.about("Whether to serve this server."),
+}
+
+
+def is_enabled(node: Node) -> bool:
+    flags = {name: FLAG.read(value) for name, _, value in node.entries() if name in ("disabled", "enabled")}
+    return flags.get("enabled", True) and not flags.get("disabled", False)
+
+
+def read_target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
+    kind = one_key(given, ("command", *URL_KEYS), node)
+    types, foreign = (_COMMAND_TYPES, ["headers"]) if kind == "command" else (URL_TYPES, ["args", "env", "cwd"])
+    for name, key, _ in node.entries():
+        if (name in foreign and given[name]) or (name in TYPE_KEYS and given[name] not in types):
+            raise key.error(f"does not go with {kind}; remove one of them")
+    if kind != "command":
+        return Url(given[kind], given.get("headers", {}))
+    cwd = str(given["cwd"]) if "cwd" in given else None
+    return Command((*given["command"], *given.get("args", ())), given.get("env", {}), cwd, withheld)
