@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from mcp_secure_params.config.settings import AuthSettings
+from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.identity import auth, keys
 from mcp_secure_params.proxy.identity.auth import Authenticator, Unauthenticated

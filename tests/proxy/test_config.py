@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from mcp_secure_params.config import file_schema, load_settings
+from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.config.settings import (
     Address,
-    AuthSettings,
     Claim,
     Exposure,
     File,

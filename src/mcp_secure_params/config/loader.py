@@ -5,11 +5,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from mcp_secure_params.config.auth import AUTH
 from mcp_secure_params.config.document import read_document
 from mcp_secure_params.config.rules import uses_claims
 from mcp_secure_params.config.servers import SERVER, read_server, secret_variables
-from mcp_secure_params.config.settings import Address, AuthSettings, Settings
-from mcp_secure_params.config.targets import URL, is_enabled
+from mcp_secure_params.config.settings import Address, Settings
+from mcp_secure_params.config.targets import is_enabled
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.names import quote
@@ -30,7 +31,6 @@ from mcp_secure_params.core.notation.shapes import (
     record,
 )
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.transport.targets import is_trustworthy
 
 # A file without `version` is of this version, and every later release must go on reading both.
 VERSION = 1
@@ -47,12 +47,6 @@ def _address(word: str, node: Node) -> Address:
         raise node.error("expected PORT or HOST:PORT, such as 127.0.0.1:8080") from None
 
 
-def _issuer_url(url: str, node: Node) -> str:
-    if not is_trustworthy(url):
-        raise node.error("must start with https://, unless the host is loopback")
-    return url
-
-
 def _host(word: str, node: Node) -> str:
     if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", word):
         raise node.error("expected a host's name, without a scheme, port or wildcard, such as mcp.example.com")
@@ -65,14 +59,6 @@ def _origin(word: str, node: Node) -> str:
     return word.lower().rstrip("/")
 
 
-_AUTH = record(
-    {
-        "issuer": URL.then(_issuer_url).about("The issuer of tokens, exactly as in their iss claim."),
-        "audience": WORD.about("This proxy's public URL, as in the aud claim of its tokens."),
-        "jwks_url": URL.then(_issuer_url).about("Where the issuer's keys are. By default it is discovered."),
-    },
-    required=("issuer", "audience"),
-)
 _LIMITS = record(
     {
         limit.name: (SECONDS if limit.type is float else COUNT).about(f"By default {limit.default}.")
@@ -82,7 +68,7 @@ _LIMITS = record(
 # Each has the name of its field in Settings.
 _SETTINGS: dict[str, Shape[Any]] = {
     "listen": WORD.then(_address).about("[HOST:]PORT to serve HTTP on. Without it, the proxy serves stdio."),
-    "auth": _AUTH.then(lambda given, _: AuthSettings(**given)).about("Require a bearer token of every caller."),
+    "auth": AUTH.about("Require a bearer token of every caller."),
     "no_auth": FLAG.about("Whether to serve an address other than loopback without auth."),
     "allowed_hosts": list_of(WORD.then(_host))
     .then(lambda hosts, _: frozenset(hosts))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
@@ -67,13 +68,6 @@ class ServerSettings:
     hide: frozenset[str] = frozenset()
     allow: frozenset[str] = frozenset()
     on_collision: OnCollision = "reject"
-
-
-@dataclass(frozen=True, slots=True)
-class AuthSettings:
-    issuer: str
-    audience: str
-    jwks_url: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

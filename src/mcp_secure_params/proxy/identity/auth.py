@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 
 import jwt
 
-from mcp_secure_params.config.settings import AuthSettings
+from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import jwt
 import msgspec
 
-from mcp_secure_params.config.settings import AuthSettings
+from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
