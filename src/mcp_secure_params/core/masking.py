@@ -219,6 +219,10 @@ class Masker:
         """The params of progress or of an input request, or any other part of a message, without secrets."""
         return _mask(body, self._only_secrets())
 
+    def listing(self, page: T) -> T:
+        """A page of tools, prompts or resources, without secrets."""
+        return self.message(page)
+
     def result(self, result: Json) -> Json:
         """A result without secrets and, if it is a tool error or a new task, without any secure value."""
         if result.get("resultType") == "task":

@@ -33,7 +33,7 @@ class Tools:
             tools = [legacy_tool(tool) for tool in tools]
         # The list varies with a capability, which caches leave out of their keys.
         scope = {} if request.session and "cacheScope" not in page else {"cacheScope": "private"}
-        return {**response, "result": policy.sources.masker.message({**page, "tools": tools, **scope})}
+        return {**response, "result": policy.sources.masker.listing({**page, "tools": tools, **scope})}
 
     async def call(self, request: Request, call: Call) -> Message:
         params, caller, screen = request.params, request.caller, request.screen

@@ -1,11 +1,12 @@
 """One server's rules, applied to whichever tools it lists."""
 
 import asyncio
-import re
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mcp_secure_params.config.settings import Rules, ServerSettings
+from mcp_secure_params.core.credentials import credentials_in, credentials_of_child
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.listings import RuledNames
@@ -20,8 +21,6 @@ from mcp_secure_params.upstream.catalogue import Catalogue
 
 # Compiling a tool takes a fraction of a millisecond, so other callers get a turn after this many.
 TOOLS_PER_TURN = 32
-
-_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -100,6 +99,8 @@ class Policy:
 
 
 def _credentials(settings: ServerSettings) -> list[str]:
-    """What a server might repeat of the headers that we send it."""
-    headers = settings.target.headers if isinstance(settings.target, Url) else {}
-    return [value.rpartition(" ")[2] for name, value in headers.items() if _CREDENTIAL_HEADER.search(name)]
+    """What a server might repeat of the credentials that it is reached or started with."""
+    target = settings.target
+    if isinstance(target, Url):
+        return credentials_in(target.url, target.headers)
+    return credentials_of_child(target.argv, target.env, without(dict(os.environ), *target.withheld))
