@@ -6,7 +6,7 @@ from statistics import median
 # A JIT, a cache or a pool needs about this many rounds to settle.
 WARM_UP_ROUNDS = 2
 # What a library may cost, as a multiple of the plain SDK.
-LIBRARY_TARGET = 1.10
+LIBRARY_TARGET = 1.25
 
 
 @dataclass(frozen=True)

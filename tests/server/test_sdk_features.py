@@ -22,7 +22,7 @@ from mcp_types import ElicitResult
 from pydantic import BaseModel, SecretStr
 
 from mcp_secure_params import CallRefused, Secure, SecureClient, SecureServer
-from mcp_secure_params.server.function import Call
+from mcp_secure_params.server.function import AdmittedCall
 from tests.server.fleet import build
 from tests.support.wire import connect
 
@@ -160,7 +160,7 @@ async def test_nothing_is_kept_of_a_tenant_after_its_call():
                 await client.call_tool("whose")
         gc.collect()
         # An idle worker thread holds the context of its last job.
-        assert sum(type(each) is Call for each in gc.get_objects()) <= threading.active_count()
+        assert sum(type(each) is AdmittedCall for each in gc.get_objects()) <= threading.active_count()
 
 
 async def test_mounted_in_fastapi_a_refusal_still_has_status_400():

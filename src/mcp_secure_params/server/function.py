@@ -26,7 +26,7 @@ NOT_ADMITTED = "This tool takes values from the application, so it runs only whe
 
 
 @dataclass(slots=True)
-class Call:
+class AdmittedCall:
     """An admitted call: the values as they were sent, and as the function takes them."""
 
     function: "SecureFunction"
@@ -36,7 +36,7 @@ class Call:
 
 
 # The values travel beside the arguments and never among them, where a validation error would quote them.
-current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)
+current_call: ContextVar[AdmittedCall | None] = ContextVar("current_call", default=None)
 
 
 class _Untitled(GenerateJsonSchema):
@@ -93,7 +93,7 @@ class SecureFunction:
             return {name: getattr(parsed, key) for key, name in self._fields.items()}
         raise Refusal(Reason.INVALID_VALUE, f"Invalid secure arguments: {fault}")
 
-    def call(self) -> Call:
+    def call(self) -> AdmittedCall:
         """The call that was admitted for this function."""
         call = current_call.get()
         if call is None or call.function is not self:

@@ -8,23 +8,23 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_EXCHANGE = "mcp_secure_params.exchange"
+_NOTES = "mcp_secure_params.notes"
 _SESSION = b"mcp-session-id"
 # A stateless server forgets a legacy client's capabilities. The client repeats its session id, so that says it for us.
 _CAPABLE_SESSION = "secure-params."
 
 
 @dataclass(slots=True)
-class Exchange:
+class ResponseNotes:
     """What the handler of one HTTP request has to tell the response."""
 
     refused: bool = False
     negotiated: bool = False
 
 
-def exchange_of(request: Any) -> Exchange:
-    """The exchange of `ctx.request`. On another transport, one that nobody reads."""
-    return (isinstance(request, Request) and request.scope.get(_EXCHANGE)) or Exchange()
+def notes_for(request: Any) -> ResponseNotes:
+    """The notes for the response to `ctx.request`. On another transport, notes that nobody reads."""
+    return (isinstance(request, Request) and request.scope.get(_NOTES)) or ResponseNotes()
 
 
 def has_capable_session(request: Any) -> bool:
@@ -42,8 +42,8 @@ def headers_of(request: Any) -> Mapping[str, str] | None:
     return headers
 
 
-class ExchangeMiddleware:
-    """ASGI middleware that applies an `Exchange` to its response."""
+class ResponseNotesMiddleware:
+    """ASGI middleware that applies `ResponseNotes` to the response."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -52,20 +52,20 @@ class ExchangeMiddleware:
         if scope.get("method") != "POST":
             await self._app(scope, receive, send)
             return
-        exchange = scope[_EXCHANGE] = Exchange()
+        notes = scope[_NOTES] = ResponseNotes()
         held: Message | None = None
 
         async def send_amended(message: Message) -> None:
             nonlocal held
             if message["type"] == "http.response.start":
-                if exchange.refused and message["status"] == 200:
+                if notes.refused and message["status"] == 200:
                     message = {**message, "status": 400}  # SEP-3221, section 7
                 elif _may_be_stateless_initialize(scope, message):
                     held = message  # an event stream starts before its handler has run
                     return
             elif held is not None:
                 start, held = held, None
-                if exchange.negotiated:
+                if notes.negotiated:
                     session = (_SESSION, (_CAPABLE_SESSION + secrets.token_hex(16)).encode())
                     start = {**start, "headers": [*start.get("headers", ()), session]}
                 await send(start)

@@ -1,7 +1,5 @@
 """The extension as one middleware of the SDK. It applies the core rules to each list and call."""
 
-from __future__ import annotations  # or each call would evaluate those of its inner functions
-
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -26,13 +24,13 @@ from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json, d
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.core.tool import SecureTool, compile_tool
-from mcp_secure_params.server.function import Call, SecureFunction, current_call, is_async
-from mcp_secure_params.server.http import exchange_of, has_capable_session, headers_of
+from mcp_secure_params.server.function import AdmittedCall, SecureFunction, current_call, is_async
+from mcp_secure_params.server.http import has_capable_session, headers_of, notes_for
 
 logger = logging.getLogger("mcp_secure_params.server")
 
-Context = ServerRequestContext[Any, Any]
-Authorize = Callable[[str, Mapping[str, Any], Context], bool | Awaitable[bool]]
+RequestContext = ServerRequestContext[Any, Any]
+Authorize = Callable[[str, Mapping[str, Any], RequestContext], bool | Awaitable[bool]]
 """Given a tool's name, its secure values and the request's context, returns True if this caller may use them."""
 
 
@@ -44,14 +42,14 @@ class Registered:
     function: SecureFunction | None = None
 
     @classmethod
-    def ordinary(cls, name: str) -> Registered:
+    def ordinary(cls, name: str) -> "Registered":
         return cls(compile_tool({"name": name, "inputSchema": {}}))
 
 
-class Catalogue(Protocol):
+class ToolFinder(Protocol):
     """How the middleware finds a server's tools."""
 
-    async def called(self, name: str, ctx: Context) -> Registered | None:
+    async def called(self, name: str, ctx: RequestContext) -> Registered | None:
         """The tool that a call would reach, or None if the server is to answer as it does for an unknown one."""
 
     def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
@@ -63,7 +61,7 @@ class SecureMiddleware:
 
     def __init__(
         self,
-        catalogue: Catalogue,
+        tools: ToolFinder,
         sealer: Sealer,
         on_collision: OnCollision,
         authorize: Authorize | None,
@@ -71,14 +69,14 @@ class SecureMiddleware:
     ) -> None:
         if on_collision not in get_args(OnCollision):
             raise ValueError(f'on_collision must be "reject" or "discard", not {on_collision!r}')
-        self._catalogue = catalogue
+        self._tools = tools
         self._sealer = sealer
         self._on_collision = on_collision
         self._authorize = authorize
         self._limits = limits
         protect_logs()
 
-    async def __call__(self, ctx: Context, call_next: CallNext, withheld: Any = None) -> HandlerResult:
+    async def __call__(self, ctx: RequestContext, call_next: CallNext, withheld: Any = None) -> HandlerResult:
         """`withheld` is a call's `secureArguments`, if an outer layer has taken them out of its params."""
         if ctx.request_id is None:
             return await call_next(ctx)
@@ -88,20 +86,20 @@ class SecureMiddleware:
             except Refusal as refusal:
                 logger.info("Refused a call (%s): %s", refusal.reason, refusal)
                 if refusal.code != INTERNAL_ERROR and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                    exchange_of(ctx.request).refused = True
+                    notes_for(ctx.request).refused = True
                 error = refusal.as_error()
             raise MCPError(**error)
         if ctx.method == "tools/list":
             return self._list(ctx, _as_json(await call_next(ctx)))
         if ctx.method in ("initialize", "server/discover"):
             result = _as_json(await call_next(ctx))
-            exchange_of(ctx.request).negotiated = declares_extension((ctx.params or {}).get("capabilities"))
+            notes_for(ctx.request).negotiated = declares_extension((ctx.params or {}).get("capabilities"))
             return {**result, "capabilities": with_extensions(result.get("capabilities", {}), EXTENSION)}
         return await call_next(ctx)
 
-    def _list(self, ctx: Context, result: Json) -> Json:
+    def _list(self, ctx: RequestContext, result: Json) -> Json:
         capable, tools = _is_capable(ctx), []
-        for entry, registered in filter(None, map(self._catalogue.listed, result["tools"])):
+        for entry, registered in filter(None, map(self._tools.listed, result["tools"])):
             listing = replace(registered.tool, definition=entry).listing(capable) if registered else entry
             if listing is not None:
                 tools.append(listing)
@@ -109,12 +107,12 @@ class SecureMiddleware:
         scope = {"cacheScope": "private"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {}
         return {**result, "tools": tools, **scope}
 
-    async def _call(self, ctx: Context, call_next: CallNext, withheld: Any) -> HandlerResult:
+    async def _call(self, ctx: RequestContext, call_next: CallNext, withheld: Any) -> HandlerResult:
         params = ctx.params or {}
         if withheld is not None:
             params = {**params, SECURE_ARGUMENTS: withheld}
         name = tool_name(params)
-        registered = await self._catalogue.called(name, ctx)
+        registered = await self._tools.called(name, ctx)
         if registered is None or registered.function is None:
             if SECURE_ARGUMENTS not in params:
                 return await call_next(ctx)
@@ -136,7 +134,9 @@ class SecureMiddleware:
         masker = tool.masker(admitted.values)
         with masked_logs(masker):
             try:
-                call = Call(registered.function, admitted.values, registered.function.parse(admitted.values), masker)
+                call = AdmittedCall(
+                    registered.function, admitted.values, registered.function.parse(admitted.values), masker
+                )
                 return await self._run(tool, call, tool.forward(params, admitted.arguments, {}), ctx, call_next)
             except Refusal:
                 raise
@@ -144,19 +144,17 @@ class SecureMiddleware:
                 error = _as_error(exception, masker)
         raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
 
-    async def _run(self, tool: SecureTool, call: Call, params: Json, ctx: Context, call_next: CallNext) -> Json:
+    async def _run(
+        self, tool: SecureTool, call: AdmittedCall, params: Json, ctx: RequestContext, call_next: CallNext
+    ) -> Json:
         this_round = Round(self._sealer, tool.name, authenticated_principal(ctx), call.values, self._limits)
         params = this_round.open(params)
         if self._authorize is not None:
             await check_authorized(self._authorize, tool.name, call, replace(ctx, params=params))
 
-        def call_with_params(copied: Context) -> Awaitable[HandlerResult]:
-            copied.params = params  # the SDK has just copied the context, and a second copy is slow
-            return call_next(copied)
-
         token = current_call.set(call)
         try:
-            result = _as_json(await _mask_outgoing(call.masker)(ctx, call_with_params))
+            result = _as_json(await _mask_outgoing(call.masker)(replace(ctx, params=params), call_next))
         finally:
             current_call.reset(token)
         return this_round.seal(tool.mask_result(result, call.masker))
@@ -165,7 +163,7 @@ class SecureMiddleware:
 def _mask_outgoing(masker: Masker) -> OutgoingMiddleware:
     """Masks the progress, log messages and requests that a handler sends."""
 
-    async def mask(message: MCPMessage[Context], send: SendNext) -> Json:
+    async def mask(message: MCPMessage[RequestContext], send: SendNext) -> Json:
         return await send(replace(message, params=masker.params(message.method, dict(message.params))))
 
     return OutgoingMiddleware(mask)
@@ -180,14 +178,14 @@ def _as_json(result: HandlerResult) -> Json:
     return result.model_dump(by_alias=True, mode="json", exclude_none=True) if isinstance(result, BaseModel) else {}
 
 
-def _is_capable(ctx: Context) -> bool:
+def _is_capable(ctx: RequestContext) -> bool:
     capabilities = ctx.session.client_capabilities
     if capabilities is None:
         return has_capable_session(ctx.request)
     return declares_extension({"extensions": capabilities.extensions})
 
 
-async def check_authorized(authorize: Authorize, name: str, call: Call, ctx: Context) -> None:
+async def check_authorized(authorize: Authorize, name: str, call: AdmittedCall, ctx: RequestContext) -> None:
     """Refuse `call` unless `authorize` returns True."""
     values = {call.function.wire_names[parameter]: value for parameter, value in call.keywords.items()}
     if is_async(authorize):

@@ -15,14 +15,14 @@ from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.server.function import Function, SecureFunction, signature_of
-from mcp_secure_params.server.http import ExchangeMiddleware
+from mcp_secure_params.server.http import ResponseNotesMiddleware
 from mcp_secure_params.server.keys import round_sealer
-from mcp_secure_params.server.middleware import Authorize, Context, Registered, SecureMiddleware
+from mcp_secure_params.server.middleware import Authorize, Registered, RequestContext, SecureMiddleware
 from mcp_secure_params.server.resolvers import Resolvers
 
 
-class _Catalogue(dict[str, Registered]):
-    async def called(self, name: str, ctx: Context) -> Registered | None:
+class _ToolsByName(dict[str, Registered]):
+    async def called(self, name: str, ctx: RequestContext) -> Registered | None:
         return self.get(name)
 
     def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
@@ -56,8 +56,8 @@ class SecureServer(MCPServer[LifespanResultT]):
         built = [tool for tool in given if isinstance(tool, Tool)]
         for tool in built:
             _check_resolvers(tool.fn)
-        self._catalogue = _Catalogue({tool.name: Registered.ordinary(tool.name) for tool in built})
-        secure = SecureMiddleware(self._catalogue, round_sealer(name, options), on_collision, authorize, limits)
+        self._tools = _ToolsByName({tool.name: Registered.ordinary(tool.name) for tool in built})
+        secure = SecureMiddleware(self._tools, round_sealer(name, options), on_collision, authorize, limits)
         super().__init__(name, *args, tools=built, middleware=[secure, *(middleware or ())], **options)
         for fn in given:
             if not isinstance(fn, Tool):
@@ -84,23 +84,16 @@ class SecureServer(MCPServer[LifespanResultT]):
             built = Tool.from_function(fn, name, structured_output=options.get("structured_output"))
             registered = Registered(function.compile(built.name, built.parameters, built.output_schema), function)
         super().add_tool(fn, name, title, description, *args, **options)
-        self._catalogue.setdefault(registered.tool.name, registered)  # the SDK, too, keeps the first of a name
+        self._tools.setdefault(registered.tool.name, registered)  # the SDK, too, keeps the first of a name
 
     def remove_tool(self, name: str) -> None:
         super().remove_tool(name)
-        self._catalogue.pop(name, None)
+        self._tools.pop(name, None)
 
     def streamable_http_app(self, **options: Any) -> Starlette:
         app = super().streamable_http_app(**options)
-        app.add_middleware(ExchangeMiddleware)
+        app.add_middleware(ResponseNotesMiddleware)
         return app
-
-    def _tool_input_schema(self, name: str) -> Json | None:
-        # The SDK searches this for mirrored headers on each HTTP call. For a secure tool, that was done once.
-        registered = self._catalogue.get(name)
-        if registered and registered.function and not registered.tool.mirrors:
-            return None
-        return super()._tool_input_schema(name)
 
 
 def _check_resolvers(fn: Function) -> None:

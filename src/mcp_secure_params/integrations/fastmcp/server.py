@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -23,12 +24,12 @@ from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
-from mcp_secure_params.integrations.fastmcp.catalogue import Catalogue
-from mcp_secure_params.integrations.fastmcp.tool import Request, TicketedTool, current_request
+from mcp_secure_params.integrations.fastmcp.finder import TicketFinder
+from mcp_secure_params.integrations.fastmcp.tool import CallState, TicketedTool, current_state
 from mcp_secure_params.server.function import Function, SecureFunction
-from mcp_secure_params.server.http import ExchangeMiddleware
+from mcp_secure_params.server.http import ResponseNotesMiddleware
 from mcp_secure_params.server.keys import round_sealer
-from mcp_secure_params.server.middleware import Authorize, Context, SecureMiddleware, check_authorized
+from mcp_secure_params.server.middleware import Authorize, RequestContext, SecureMiddleware, check_authorized
 
 
 class SecureFastMCP(FastMCP[Any]):
@@ -48,7 +49,9 @@ class SecureFastMCP(FastMCP[Any]):
         lifespan: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
-        self._secure = SecureMiddleware(Catalogue(self), round_sealer(name, options), on_collision, authorize, limits)
+        self._secure = SecureMiddleware(
+            TicketFinder(self), round_sealer(name, options), on_collision, authorize, limits
+        )
         self._authorize = authorize
         self._shares_key = KEY_VARIABLE in os.environ
         self._ticket_sealer = Sealer(os.environ.get(KEY_VARIABLE))
@@ -93,9 +96,9 @@ class SecureFastMCP(FastMCP[Any]):
         found = await super().get_tool(name, version)
         # A mount bypasses this server's SDK middleware, and a cache further out may answer before its other kind.
         # So `authorize` goes to the outermost server when that looks the tool up.
-        request = current_request.get()
-        if found and self._authorize and request and request.server is not self:
-            request.mounted[self, TicketedTool.behind(found.parameters)] = (self._authorize, name)
+        state = current_state.get()
+        if found and self._authorize and state and state.server is not self:
+            state.mounted[self, TicketedTool.behind(found.parameters)] = (self._authorize, name)
         return found
 
     def add_extension(self, extension: ServerExtension) -> None:
@@ -106,7 +109,7 @@ class SecureFastMCP(FastMCP[Any]):
 
     def http_app(self, *args: Any, **options: Any) -> StarletteWithLifespan:
         app = super().http_app(*args, **options)
-        app.add_middleware(ExchangeMiddleware)
+        app.add_middleware(ResponseNotesMiddleware)
         return app
 
     def _secured(self, fn: Function, options: ToolMeta) -> Function:
@@ -116,39 +119,38 @@ class SecureFastMCP(FastMCP[Any]):
         self._ticketed.add(tool)
         return tool.fn
 
-    async def _hide_values(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def _hide_values(self, ctx: RequestContext, call_next: CallNext) -> HandlerResult:
         """Outermost, because FastMCP shows the raw params of a refused call to its middleware, which may log them."""
         if ctx.method != "tools/call":
             return await call_next(ctx)
         params = ctx.params = dict(ctx.params or {})
-        token = current_request.set(Request(self, params.pop(SECURE_ARGUMENTS, None)))
+        token = current_state.set(CallState(self, params.pop(SECURE_ARGUMENTS, None)))
         try:
             return await call_next(ctx)
         finally:
-            current_request.reset(token)
+            current_state.reset(token)
 
-    async def _admit(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        request = current_request.get()
-        if ctx.method != "tools/call" or request is None:
+    async def _admit(self, ctx: RequestContext, call_next: CallNext) -> HandlerResult:
+        state = current_state.get()
+        if ctx.method != "tools/call" or state is None:
             return await self._secure(ctx, call_next)
 
-        async def with_ticket(ctx: Context) -> HandlerResult:
-            if request.tool is None:
+        async def with_ticket(ctx: RequestContext) -> HandlerResult:
+            if state.tool is None:
                 return await call_next(ctx)
-            call = request.tool.function.call()
-            for (_, tool), (authorize, name) in reversed(list(request.mounted.items())):
-                if tool is request.tool:
+            call = state.tool.function.call()
+            for (_, tool), (authorize, name) in reversed(list(state.mounted.items())):
+                if tool is state.tool:
                     await check_authorized(authorize, name, call, ctx)
-            request.ticket = request.tool.ticket(call, ctx)
+            state.ticket = state.tool.ticket(call, ctx)
             params = ctx.params or {}
-            arguments = {**(params.get("arguments") or {}), request.tool.ticket_name: request.ticket}
-            ctx.params = {**params, "arguments": arguments}  # this context is the middleware's own copy
-            result = await call_next(ctx)
-            if request.refusal:
-                raise request.refusal
+            arguments = {**(params.get("arguments") or {}), state.tool.ticket_name: state.ticket}
+            result = await call_next(replace(ctx, params={**params, "arguments": arguments}))
+            if state.refusal:
+                raise state.refusal
             return result
 
-        return await self._secure(ctx, with_ticket, request.values)
+        return await self._secure(ctx, with_ticket, state.values)
 
     @asynccontextmanager
     async def _checked_lifespan(self, lifespan: Callable[[Any], Any] | None, server: Any) -> AsyncIterator[Any]:

@@ -8,7 +8,7 @@ from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.core.tool import SecureTool
-from mcp_secure_params.server.function import Call, SecureFunction
+from mcp_secure_params.server.function import AdmittedCall, SecureFunction
 
 
 class Tasks:
@@ -29,12 +29,12 @@ class Tasks:
     def seal(self, values: Json) -> str:
         return self._sealer.seal(values, ["task", self._identity, get_task_scope()], self._seconds)
 
-    def resume(self, ticket: str | None) -> Call | None:
+    def resume(self, ticket: str | None) -> AdmittedCall | None:
         """The call that `ticket` was sealed for, or None outside a worker. Raises a refusal."""
         if (task := get_task_context()) is None:
             return None
         values = self._sealer.open(ticket, ["task", self._identity, task.task_scope], "task's secure state")
-        call = Call(self._function, values, self._function.parse(values), self._rules.masker(values))
+        call = AdmittedCall(self._function, values, self._function.parse(values), self._rules.masker(values))
         _mask_progress(call.masker)
         return call
 

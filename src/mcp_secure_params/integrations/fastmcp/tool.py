@@ -32,14 +32,14 @@ from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.integrations import needs_extra
 from mcp_secure_params.server.function import (
     NOT_ADMITTED,
-    Call,
+    AdmittedCall,
     Function,
     SecureFunction,
     current_call,
     disguise,
     is_async,
 )
-from mcp_secure_params.server.middleware import Authorize, Context, masked_error
+from mcp_secure_params.server.middleware import Authorize, RequestContext, masked_error
 
 if TYPE_CHECKING:
     from mcp_secure_params.integrations.fastmcp.tasks import Tasks
@@ -53,7 +53,7 @@ _namesakes: Counter[str] = Counter()
 
 
 @dataclass(slots=True)
-class Request:
+class CallState:
     """What the layers of one `tools/call` tell each other, across FastMCP's own."""
 
     server: object
@@ -67,7 +67,7 @@ class Request:
     """Made deep inside, where FastMCP would turn it into a tool error."""
 
 
-current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
+current_state: ContextVar[CallState | None] = ContextVar("current_state", default=None)
 
 
 class TicketedTool:
@@ -94,7 +94,7 @@ class TicketedTool:
         """The tool whose ticket is among the properties of `input_schema`."""
         return next(filter(None, map(_by_ticket.get, input_schema.get("properties", ()))), None)
 
-    def ticket(self, call: Call, ctx: Context) -> str:
+    def ticket(self, call: AdmittedCall, ctx: RequestContext) -> str:
         capabilities = ctx.session.client_capabilities
         if self.tasks and capabilities and TASKS_EXTENSION_ID in (capabilities.extensions or ()):
             return self.tasks.seal(call.values)
@@ -127,9 +127,9 @@ class TicketedTool:
         return disguise(run_async if asynchronous else run, self._inner, signature.replace(parameters=parameters))
 
     @contextmanager
-    def _admitted(self, ticket: str | None) -> Iterator[Call]:
-        request = current_request.get()
-        if request and request.tool is self and ticket == request.ticket:
+    def _admitted(self, ticket: str | None) -> Iterator[AdmittedCall]:
+        state = current_state.get()
+        if state and state.tool is self and ticket == state.ticket:
             yield self.function.call()
             return
         call = self.tasks.resume(ticket) if self.tasks else None
@@ -142,7 +142,7 @@ class TicketedTool:
         finally:
             current_call.reset(token)
 
-    def _masked(self, returned: Any, call: Call) -> Any:
+    def _masked(self, returned: Any, call: AdmittedCall) -> Any:
         """Masked here, and not only on the wire, because a cache or a task queue may store it on the way."""
         if isinstance(returned, InputRequiredResult):
             asked = returned.model_dump(by_alias=True, mode="json", exclude_none=True)
@@ -173,8 +173,8 @@ def _ticket_name(fn: Function, function: SecureFunction) -> str:
 def _masked_exception(exception: Exception, masker: Masker) -> Exception:
     """What to raise in place of `exception`, which FastMCP would copy into spans, and into the task store."""
     if isinstance(exception, Refusal):
-        if request := current_request.get():
-            request.refusal = exception
+        if state := current_state.get():
+            state.refusal = exception
         return ToolError(exception.message)
     if isinstance(exception, MCPError):
         return MCPError(**masked_error(exception, masker))

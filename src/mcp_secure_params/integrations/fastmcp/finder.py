@@ -12,8 +12,8 @@ from fastmcp.utilities.versions import VersionSpec
 from mcp.server.mcpserver.exceptions import InvalidSignature
 
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.integrations.fastmcp.tool import TICKET_PREFIX, TicketedTool, current_request
-from mcp_secure_params.server.middleware import Context, Registered
+from mcp_secure_params.integrations.fastmcp.tool import TICKET_PREFIX, TicketedTool, current_state
+from mcp_secure_params.server.middleware import Registered, RequestContext
 
 logger = logging.getLogger("mcp_secure_params.server")
 
@@ -21,18 +21,20 @@ logger = logging.getLogger("mcp_secure_params.server")
 MAX_COMPILED = 4096
 
 
-class Catalogue:
+class TicketFinder:
+    """The `ToolFinder` of a FastMCP server. It knows a secure tool by the ticket in its schema."""
+
     def __init__(self, server: FastMCP[object]) -> None:
         self._server = server
 
-    async def called(self, name: str, ctx: Context) -> Registered | None:
+    async def called(self, name: str, ctx: RequestContext) -> Registered | None:
         if (found := await self._find(name, extract_version_spec(dict(ctx.meta or {})))) is None:
             return None
         if (tool := TicketedTool.behind(found.parameters)) is None:
             return _ordinary(name)
         registered = _compile(tool, name, msgspec.json.encode([found.parameters, found.output_schema]))
-        if registered and (request := current_request.get()):
-            request.tool = tool
+        if registered and (state := current_state.get()):
+            state.tool = tool
         return registered
 
     def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
@@ -47,14 +49,8 @@ class Catalogue:
         return ({**entry, "inputSchema": {**schema, "properties": public}}, registered) if registered else None
 
     async def _find(self, name: str, version: str | None) -> Tool | None:
-        server, local = self._server, self._server.local_provider
-        # FastMCP's full look-up costs a tenth of a call, and with nothing to choose between it can only agree.
-        if version is None and len(server.providers) == 1 and not server.transforms and not local.transforms:
-            tool = await local.get_tool(name)
-            if tool is not None and tool.version is None and tool.auth is None:
-                return tool
-        async with FastMCPContext(fastmcp=server):
-            return await server.get_tool(name, VersionSpec(eq=version) if version else None)
+        async with FastMCPContext(fastmcp=self._server):
+            return await self._server.get_tool(name, VersionSpec(eq=version) if version else None)
 
 
 _ordinary = functools.lru_cache(MAX_COMPILED)(Registered.ordinary)
