@@ -10,6 +10,18 @@ from cyclopts import Parameter, validators
 
 from mcp_secure_params.transport.targets import Command, Target, Url
 
+# A variable as some host or shell writes it. Outside braces, only a whole word in capitals is taken for one.
+VARIABLE = re.compile(
+    r"""
+      \$\{ [\w./-]+ (?: : [^{}]* )? \}
+    | \{ (?:env|file) : [^{}]+ \}
+    | (?<![^=\s,/]) (?: \$[A-Z_][A-Z0-9_]+ | %[A-Z_][A-Z0-9_]{2,}% ) (?![^\s,/\\&])
+    """,
+    re.VERBOSE,
+)
+# What only we read in a flag: a secure value, and a literal ${...}.
+OUR_NOTATION = re.compile(r"\$\{value:[^{}\s]+\}|\$\$\{")
+
 
 class UsageError(Exception):
     """Wrong use of a command. The message has the cause and the fix."""
@@ -26,6 +38,39 @@ Name = Annotated[str | None, Parameter(metavar="NAME")]
 Directory = Annotated[str | None, Parameter(metavar="DIR")]
 JsonText = Annotated[str | None, Parameter(metavar="JSON")]
 Seconds = Annotated[float, Parameter(metavar="SECONDS", validator=validators.Number(gt=0))]
+
+
+def refuse_unexpanded(text: str, option: str) -> None:
+    """Raise if the flag's `text` has a variable that a host or a shell should have filled in.
+
+    `${value:NAME}` and the literal `$${` pass, and are left for the caller to read.
+    """
+    rest = OUR_NOTATION.sub("_", text)
+    refuse_variable(rest, option)
+    if "${" in rest:
+        raise UsageError(f"{option} has a ${{ that starts no variable; write a literal ${{ as $${{")
+
+
+def refuse_variable(text: str, option: str) -> None:
+    """Raise if `text` has a variable. This alone is for text from the environment, which has no notation of ours."""
+    if found := VARIABLE.search(text):
+        raise UsageError(
+            f"{option} has the variable {shown_variable(found[0])}, which the host or the shell did not fill in; "
+            "set it, spell it as that program does, or write the value itself"
+        )
+
+
+def shown_variable(variable: str) -> str:
+    """`variable` for a message: without its default, which may be a secret."""
+    return re.sub(r":-.*\}", "}", variable, flags=re.DOTALL)
+
+
+def literal(text: str, option: str) -> str:
+    """What the `text` of a flag that takes no secure value stands for."""
+    refuse_unexpanded(text, option)
+    if any(found != "$${" for found in OUR_NOTATION.findall(text)):
+        raise UsageError(f"{option} cannot take ${{value:...}}; use a file, with --config")
+    return text.replace("$${", "${")
 
 
 def parse_target(words: Sequence[str], headers: Sequence[str] = ()) -> Target:
