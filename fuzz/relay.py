@@ -151,7 +151,7 @@ async def _converse(choices):
     sole = Hello(MODERN if client.modern else LEGACY[-1]) if on_stdio else None
     service = Service(SERVER, Settings({"fuzz": SERVER}), Facilities(Sealer(), [], print), sole)
     with patch.object(Dialer, "_connect", connect), patch.object(stdio, "StdioServer", lambda *_: client):
-        host, posts = stdio.StdioClient(service.limits, lambda: service), []
+        host, posts = stdio.StdioFrontend(service.limits, lambda: service), []
         await host.start()
         for message in filter(None, map(client.next, range(5))):
             if on_stdio:

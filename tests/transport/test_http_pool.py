@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from mcp_secure_params.transport import dialing
 from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.http_pool import Resource
+from mcp_secure_params.transport.http_pool import Endpoint
 from mcp_secure_params.transport.messages import ConnectionLost, TransportError
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
@@ -45,7 +45,7 @@ async def serving(response, *, step=10**7, close=False, tls=None):
 
 
 async def get(url, limit=10**7, **headers):
-    response = await Resource(url).fetch("GET", headers)
+    response = await Endpoint(url).fetch("GET", headers)
     try:
         return await response.body(limit)
     finally:

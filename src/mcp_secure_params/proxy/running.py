@@ -11,7 +11,7 @@ from typing import Any
 
 from mcp_secure_params.config.settings import Claim, Settings
 from mcp_secure_params.core.errors import SettingsError
-from mcp_secure_params.proxy.downstream.stdio import StdioClient
+from mcp_secure_params.proxy.downstream.stdio import StdioFrontend
 from mcp_secure_params.proxy.proxy import Proxy, keeping_the_old_policy, successor
 from mcp_secure_params.proxy.service import WORKER_VARIABLE
 from mcp_secure_params.transport.messages import TransportError
@@ -91,7 +91,7 @@ async def _check(proxy: Proxy) -> None:
 
 
 async def _serve_stdio(proxy: Proxy, load: Loader) -> None:
-    client = StdioClient(proxy.settings.limits, lambda: next(iter(proxy.services.values())))
+    client = StdioFrontend(proxy.settings.limits, lambda: next(iter(proxy.services.values())))
 
     async def serve() -> None:
         try:

@@ -1,7 +1,7 @@
 """What a client needs from a connection to a server, over either transport."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from mcp_secure_params.transport.messages import Message
@@ -15,10 +15,11 @@ Receiver = Callable[[Message], Awaitable[None]]
 
 @dataclass(slots=True)
 class Reply:
-    """A response, and its HTTP status if it came over HTTP."""
+    """A response, with its HTTP status and headers if it came over HTTP."""
 
     message: Message
     status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 class Connection(Protocol):

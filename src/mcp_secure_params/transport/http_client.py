@@ -7,8 +7,8 @@ from urllib.parse import urljoin, urlsplit
 
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, Reply
 from mcp_secure_params.transport.framing import Events, TooLarge
-from mcp_secure_params.transport.http_pool import Resource, Response
-from mcp_secure_params.transport.messages import ConnectionLost, Message, MessageError, TransportError, decode, encode
+from mcp_secure_params.transport.http_pool import Endpoint, Response
+from mcp_secure_params.transport.messages import Message, MessageError, SessionForgotten, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Url
 
 # Enough for a framework that adds a slash behind a gateway that adds a prefix.
@@ -30,10 +30,12 @@ class HttpConnection:
     is_one_stream = False
 
     def __init__(self, target: Url, receiver: Receiver, max_bytes: int, max_nesting: int) -> None:
-        self._target, self._resource, self._receiver = target, Resource(target.url), receiver
+        self._target, self._resource, self._receiver = target, Endpoint(target.url), receiver
         self._max_bytes, self._max_nesting = max_bytes, max_nesting
         self.headers = _HEADERS | {name.lower(): value for name, value in target.headers.items()}
         """What goes with every message."""
+        self.serves_one_caller = False
+        """Whether what a reply leaves behind, such as a cookie, may go with later requests."""
         self._sending = asyncio.Semaphore(MAX_SENDING)
 
     @property
@@ -86,7 +88,7 @@ class HttpConnection:
                 response, done = await self._resource.fetch(verb, headers, body), False
                 try:
                     if response.status not in (307, 308):
-                        outcome, done = await self._read(response, message, receiver), True
+                        outcome, done = await self._read(response, verb, message, receiver), True
                         return outcome
                     self._follow(response)
                 finally:
@@ -98,18 +100,19 @@ class HttpConnection:
             failure = TransportError(f"sent a reply past the limit of {self._max_bytes} bytes")
         except MessageError as error:
             failure = TransportError(f"sent a bad reply: {error}")
-        raise type(failure)(f"{self._target} {failure}", failure.status)
+        failure.args = (f"{self._target} {failure}",)
+        raise failure
 
     def _follow(self, response: Response) -> None:
         with suppress(ValueError):
             location = urljoin(self._resource.url, response.headers.get("location", ""))
             if urlsplit(location)[:2] == urlsplit(self._resource.url)[:2]:
-                self._resource = Resource(location)
+                self._resource = Endpoint(location)
                 return
         # The secure values are in the body, and a redirect would repeat it to someone else.
         raise TransportError("redirects to another origin; give the final URL", response.status)
 
-    async def _read(self, response: Response, message: Message, receiver: Receiver) -> Reply | Events | None:
+    async def _read(self, response: Response, verb: str, message: Message, receiver: Receiver) -> Reply | Events | None:
         status, kind = response.status, response.headers.get("content-type", "").lower()
         id = message.get("id") if "method" in message else None
         if message.get("method") == "initialize" and (session := response.headers.get(SESSION_HEADER)):
@@ -121,7 +124,7 @@ class HttpConnection:
         if id is None and status < 300:
             return None
         if status == 404 and self.has_session:
-            raise ConnectionLost("has ended the session (HTTP 404)", status)
+            raise SessionForgotten("has ended the session (HTTP 404)", status, never_ran=verb == "POST")
         if id is not None and kind.startswith("application/json"):
             try:
                 answer = decode(await response.body(self._max_bytes), self._max_nesting)
@@ -131,8 +134,8 @@ class HttpConnection:
             else:
                 # A server that refuses a request before reading it cannot name its id.
                 if "method" not in answer and (answer.get("id") == id or "error" in answer):
-                    return Reply(answer, status)
-        raise TransportError(f"answered HTTP {status} with no JSON-RPC response", status)
+                    return Reply(answer, status, response.headers)
+        raise TransportError(f"answered HTTP {status} with no JSON-RPC response", status, response.headers)
 
     async def _read_events(self, response: Response, id: str | int | None, receiver: Receiver) -> Reply | Events:
         events = Events(self._max_bytes)

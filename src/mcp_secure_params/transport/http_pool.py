@@ -184,7 +184,7 @@ class _Pool:
                 return await self.origin.connect(lambda: Response(self))
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
             cause = describe(error)
-        raise ConnectionLost(f"cannot be reached: {cause}")
+        raise ConnectionLost(f"cannot be reached: {cause}", never_ran=True)
 
     def keep(self, connection: Response) -> None:
         connection.idle_since = time.monotonic()
@@ -205,7 +205,7 @@ class _Pool:
 _pool_for = functools.cache(_Pool)
 
 
-class Resource:
+class Endpoint:
     """One URL, ready for requests. All that have the same origin share their connections."""
 
     def __init__(self, url: str) -> None:

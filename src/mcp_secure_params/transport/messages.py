@@ -1,6 +1,7 @@
 """JSON-RPC messages to and from bytes, with every number and string keeping its meaning."""
 
 import json
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -39,15 +40,34 @@ class MessageError(Exception):
 
 
 class TransportError(Exception):
-    """The peer could not be reached, went away, or sent no usable answer. `status` is its HTTP status, if any."""
+    """The peer could not be reached, went away, or sent no usable answer.
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    `status` and `headers` are those of its HTTP response, if there was one. `never_ran` is true only where the server
+    has certainly not acted on the request, which may then be sent again.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        never_ran: bool = False,
+    ) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.headers, self.never_ran = status, headers or {}, never_ran
 
 
 class ConnectionLost(TransportError):
     """The server is not there, or has forgotten our session, so other requests would fail too."""
+
+
+class SessionForgotten(ConnectionLost):
+    """The server is there, and no longer knows our session."""
+
+
+class OldSseServer(TransportError):
+    """The server speaks the HTTP+SSE transport of 2024, which Streamable HTTP replaced."""
 
 
 def error_response(id: str | int | None, error: Message) -> Message:

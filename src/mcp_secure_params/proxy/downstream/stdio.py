@@ -26,7 +26,7 @@ FLUSH_SECONDS = 2.0
 MAX_EARLY = 16
 
 
-class StdioClient:
+class StdioFrontend:
     def __init__(self, limits: Limits, service: Callable[[], Service]) -> None:
         self._service = service
         self._early: list[Message] | None = []

@@ -16,7 +16,7 @@ from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.http_pool import Resource
+from mcp_secure_params.transport.http_pool import Endpoint
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Url, is_trustworthy
 
@@ -166,7 +166,7 @@ async def _get(url: str) -> Json:
         raise KeysUnavailable(f"{quote(url)} must start with https://, unless the host is loopback")
     try:
         async with asyncio.timeout(FETCH_SECONDS):
-            response = await Resource(url).fetch("GET", {"accept": "application/json"})
+            response = await Endpoint(url).fetch("GET", {"accept": "application/json"})
             try:
                 if response.status != 200:
                     raise KeysUnavailable(f"{Url(url)} answered HTTP {response.status}")
