@@ -57,6 +57,13 @@ class Rule(ABC):
         """The keywords that show its constant bounds to the model. A `description` is added to the parameter's own."""
         return {}
 
+    def relative(self, value: Any, call: Call) -> str | None:
+        """Where a `value` that `check` returned lies below the rule's root, if the rule has one.
+
+        It has `/` between its names and none at either end, and is empty for the root itself.
+        """
+        return None
+
     @abstractmethod
     async def check(self, value: Any, call: Call) -> Any:
         """The value to send to the server, which is exactly what was checked. Raises OutOfBounds."""
