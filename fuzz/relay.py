@@ -14,13 +14,13 @@ from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream import http, stdio
-from mcp_secure_params.proxy.service import Facilities, Service
+from mcp_secure_params.proxy.service import CommonParts, Service
 from mcp_secure_params.transport.connection import Reply
 from mcp_secure_params.transport.messages import MessageError, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Command
 from mcp_secure_params.upstream.background import log
-from mcp_secure_params.upstream.eras import LEGACY, MODERN, NAMED_BY, Hello
-from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, NAMED_BY, Introduction
+from mcp_secure_params.upstream.upstream import ChildUpstream
 
 RULES = Rules({"key": Text("secret-key", secret=True)}, {"tenant": Exposure()})
 SERVER = ServerSettings("fuzz", Command(("never-started",)), RULES, allow=frozenset({"all"}))
@@ -145,12 +145,12 @@ async def _converse(choices):
     client, modern_server, on_stdio = Client(choices, not choices.below(2)), not choices.below(2), choices.below(2)
     caller = Caller(choices.pick([None, "alice"]))
 
-    async def connect(dialer, receiver):
+    async def connect(upstream, receiver):
         return Server(choices, modern_server, receiver)
 
-    sole = Hello(MODERN if client.modern else LEGACY[-1]) if on_stdio else None
-    service = Service(SERVER, Settings({"fuzz": SERVER}), Facilities(Sealer(), [], print), sole)
-    with patch.object(Dialer, "_connect", connect), patch.object(stdio, "StdioServer", lambda *_: client):
+    sole = Introduction(MODERN if client.modern else LEGACY[-1]) if on_stdio else None
+    service = Service(SERVER, Settings({"fuzz": SERVER}), CommonParts(Sealer(), [], print), sole)
+    with patch.object(ChildUpstream, "connect", connect), patch.object(stdio, "StdioServer", lambda *_: client):
         host, posts = stdio.StdioFrontend(service.limits, lambda: service), []
         await host.start()
         for message in filter(None, map(client.next, range(5))):

@@ -14,10 +14,10 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.transport.messages import Message, TransportError
 from mcp_secure_params.transport.targets import Target
 from mcp_secure_params.upstream.background import log
-from mcp_secure_params.upstream.eras import Hello
-from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.routing import cannot_ask
+from mcp_secure_params.upstream.upstream import upstream_to
 
 # As for `check`: a server that is installed starts within this time, and a silent one is soon given up.
 ANSWER_SECONDS = 10.0
@@ -64,7 +64,7 @@ async def connected(target: Target, timeout: float, masker: Masker, *, show_log:
     """An open link with its tools listed. Every failure is a TransportError, masked."""
     log.setLevel(logging.CRITICAL)  # what a link would log, we raise
     server_log = _Log(masker, show_log)
-    link = Link(Dialer(target, DEFAULT_LIMITS, server_log.add, 2 * timeout), Hello(), _Nobody())
+    link = Link(upstream_to(target, DEFAULT_LIMITS, server_log.add), Introduction(), _Nobody())
     try:
         async with answered(f"{target} did not answer", timeout, "is it an MCP server? If it is slow, raise --timeout"):
             await link.ready()

@@ -11,10 +11,10 @@ from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.rules.policy import Policy
-from mcp_secure_params.proxy.service import DRAIN_SECONDS, Facilities, Service
+from mcp_secure_params.proxy.service import DRAIN_SECONDS, CommonParts, Service
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.upstream.background import Background, log
-from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.eras import Introduction
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.identity.auth import Authenticator
@@ -49,7 +49,7 @@ class Proxy:
         self.metrics: Metrics | None = None
         self._audit: AuditTrail | None = None
         self._child_log = child_log
-        self._sole: Hello | None = None
+        self._sole: Introduction | None = None
         self._stopping = False
         self._reloading = asyncio.Lock()
         self._retired: set[Service] = set()
@@ -65,10 +65,10 @@ class Proxy:
         """A server that is down does not count: it is down for every replica, and its callers get a prompt error."""
         return not self._stopping and (self._audit is None or self._audit.healthy)
 
-    async def start(self, sole: Hello | None = None) -> list[str]:
+    async def start(self, sole: Introduction | None = None) -> list[str]:
         """The summary. Raises SettingsError or TransportError; `stop` must follow either way."""
         self._sole = sole
-        self._facilities = await self._open_facilities()
+        self._common = await self._open_common_parts()
         return await self._apply(self.settings)
 
     async def reload(self, load: Callable[[], Settings]) -> None:
@@ -107,7 +107,7 @@ class Proxy:
                 elif self._sole and self.services:
                     raise SettingsError("over stdio, only the rules can change without a restart")
                 else:
-                    service = Service(server, settings, self._facilities, self._sole)
+                    service = Service(server, settings, self._common, self._sole)
                     planned[name] = service, service.screen.policy
             reviews = [asyncio.ensure_future(service.review(policy)) for service, policy in planned.values()]
             try:
@@ -144,7 +144,7 @@ class Proxy:
         await service.close(service.limits.call_seconds)
         self._retired.remove(service)
 
-    async def _open_facilities(self) -> Facilities:
+    async def _open_common_parts(self) -> CommonParts:
         # Each is imported only when it is on, so that a plain proxy starts fast.
         try:
             sealer = Sealer(os.environ.get(KEY_VARIABLE))
@@ -174,4 +174,4 @@ class Proxy:
             tracing = Tracing()
             self._stack.callback(tracing.close)
             observers.append(tracing)
-        return Facilities(sealer, observers, self._child_log)
+        return CommonParts(sealer, observers, self._child_log)

@@ -95,7 +95,7 @@ async def _serve_stdio(proxy: Proxy, load: Loader) -> None:
 
     async def serve() -> None:
         try:
-            _announce(await proxy.start(await client.hello()))
+            _announce(await proxy.start(await client.introduction()))
         except (SettingsError, TransportError) as error:
             await client.refuse(str(error))
             raise

@@ -13,7 +13,7 @@ from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.downstream.sessions import Sessions
-from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.proxy.relay.in_flight import InFlight, interrupt
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.listening import graceful_end
@@ -26,8 +26,8 @@ from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import TransportError, error_response, notification
 from mcp_secure_params.transport.targets import Command, Target
 from mcp_secure_params.upstream.background import Background
-from mcp_secure_params.upstream.eras import Hello
-from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.eras import Introduction
+from mcp_secure_params.upstream.upstream import upstream_to
 
 # Calls in flight get this long to finish at a stop. Kubernetes kills after 30 seconds.
 DRAIN_SECONDS = 25.0
@@ -38,7 +38,7 @@ METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 @dataclass(frozen=True, slots=True)
-class Facilities:
+class CommonParts:
     """What all of a proxy's services share."""
 
     sealer: Sealer
@@ -47,22 +47,25 @@ class Facilities:
 
 
 class Service:
-    def __init__(self, server: ServerSettings, settings: Settings, facilities: Facilities, sole: Hello | None) -> None:
+    def __init__(
+        self, server: ServerSettings, settings: Settings, common: CommonParts, sole: Introduction | None
+    ) -> None:
         """`sole` introduces the one client of a stdio proxy."""
         in_flight = self.in_flight = InFlight()
         screen = self.screen = Screen(Policy(server, settings.limits), in_flight.maskers)
-        self.sessions = Sessions(screen, facilities.sealer)
-        self._dialer = Dialer(
-            _without_secrets(server.target, settings),
+        self.sessions = Sessions(screen, common.sealer)
+        self._target = _without_secrets(server.target, settings)
+        upstream = upstream_to(
+            self._target,
             settings.limits,
-            lambda lines: facilities.child_log(screen.any_call().text(lines)),
+            lambda lines: common.child_log(screen.any_call().text(lines)),
         )
         self.links: Links = (
-            SoleLink(self._dialer, sole, Carrier(in_flight.__iter__))
+            SoleLink(upstream, sole, HeldCalls(in_flight.__iter__))
             if sole
-            else SharedLinks(self._dialer, self.sessions.drop_one)
+            else SharedLinks(upstream, self.sessions.drop_one)
         )
-        self.relay = Relay(screen, self.links, in_flight, facilities.sealer, facilities.observers)
+        self.relay = Relay(screen, self.links, in_flight, common.sealer, common.observers)
         self._background = Background()
         self._background.start(self._sweep())
 
@@ -72,7 +75,7 @@ class Service:
 
     def can_serve(self, server: ServerSettings, settings: Settings) -> bool:
         """Whether new settings differ only in their rules, so that links and sessions can stay."""
-        return (self._dialer.target, self.limits) == (_without_secrets(server.target, settings), settings.limits)
+        return (self._target, self.limits) == (_without_secrets(server.target, settings), settings.limits)
 
     async def review(self, policy: Policy) -> list[str]:
         """Judge `policy` against the live server, and summarise it. Raises SettingsError or TransportError."""

@@ -35,7 +35,7 @@ _LEGACY_RESOURCE_NOT_FOUND = -32002
 
 
 @dataclass(frozen=True, slots=True)
-class Hello:
+class Introduction:
     """How a client introduces itself: once if it is a legacy client, or else with each request."""
 
     version: str = MODERN
@@ -49,8 +49,8 @@ class Hello:
         return not self.capabilities.keys().isdisjoint(QUESTIONS.values())
 
 
-def modern_hello(meta: Json) -> Hello:
-    return Hello(MODERN, object_at(meta, CAPABILITIES), object_at(meta, CLIENT_INFO) or OUR_INFO)
+def modern_introduction(meta: Json) -> Introduction:
+    return Introduction(MODERN, object_at(meta, CAPABILITIES), object_at(meta, CLIENT_INFO) or OUR_INFO)
 
 
 def with_meta(body: Mapping[str, Any], added: Json) -> Json:
@@ -69,8 +69,8 @@ def without_tasks(capabilities: Json) -> Json:
     return {**kept, "extensions": extensions} if extensions else kept
 
 
-def modern_params(params: Json, hello: Hello, log_level: str | None = None) -> Json:
-    envelope = {VERSION: MODERN, CAPABILITIES: without_tasks(hello.capabilities), CLIENT_INFO: hello.info}
+def modern_params(params: Json, introduction: Introduction, log_level: str | None = None) -> Json:
+    envelope = {VERSION: MODERN, CAPABILITIES: without_tasks(introduction.capabilities), CLIENT_INFO: introduction.info}
     return with_meta(without(params, "task"), envelope | {LOG_LEVEL: log_level} if log_level else envelope)
 
 

@@ -5,13 +5,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.protocol import Json, declares_extension, object_at, without
 from mcp_secure_params.transport.connection import Connection, Receiver, Reply
 from mcp_secure_params.transport.messages import ConnectionLost, TransportError, notification
-from mcp_secure_params.transport.stdio_client import StdioConnection
-from mcp_secure_params.transport.targets import Command, Target
-from mcp_secure_params.upstream.eras import LEGACY, MODERN, SERVER_INFO, Hello, modern_params, without_tasks
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, SERVER_INFO, Introduction, modern_params, without_tasks
+from mcp_secure_params.upstream.upstream import Upstream
 
 # A first `uvx` or `npx` run downloads the server before it can answer.
 START_SECONDS = 120.0
@@ -22,7 +20,7 @@ PROBE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Opened:
+class OpenConnection:
     """A connection that is ready for requests, and what the server said of itself."""
 
     connection: Connection
@@ -38,64 +36,30 @@ class Opened:
         return object_at(self.result, "capabilities")
 
 
-@dataclass(frozen=True, slots=True)
-class Dialer:
-    """All that it takes to reach one server."""
+async def open_connection(upstream: Upstream, introduction: Introduction, receiver: Receiver) -> OpenConnection:
+    """Speak the era of `introduction` if the server does, or else the other. Raises TransportError."""
 
-    target: Target
-    limits: Limits
-    log: Callable[[str], None]
-    """Takes the lines that a child writes to its log."""
-    patience: float = START_SECONDS
-    slots: asyncio.Semaphore | None = None
-    """Each child holds one from before it starts until it is gone."""
-
-    async def open(self, hello: Hello, receiver: Receiver) -> Opened:
-        """Speak the era of `hello` if the server does, or else the other. Raises TransportError."""
-        # A stdio server keeps to the era of its first request, and may die of the other, so each try starts anew.
-        *tries, last = (_either_era, _legacy) if hello.version == MODERN else (_legacy_if_equal, _either_era, _legacy)
+    async def attempt(handshake: _Handshake) -> OpenConnection:
+        connection = await upstream.connect(receiver)
         try:
-            async with asyncio.timeout(self.patience):
-                for handshake in tries:
-                    with suppress(_WrongEra):
-                        return await self._try(handshake, hello, receiver)
-                return await self._try(last, hello, receiver)
-        except TimeoutError:
-            raise TransportError(
-                f"{self.target} did not answer within {self.patience:g} s; is it an MCP server?"
-            ) from None
-
-    async def _try(self, handshake: "_Handshake", hello: Hello, receiver: Receiver) -> Opened:
-        connection = await self._connect(receiver)
-        try:
-            return await handshake(connection, hello)
+            return await handshake(connection, introduction)
         except _Refused as refusal:
             await connection.close()
-            raise TransportError(f"{self.target} {refusal}") from None
+            raise TransportError(f"{upstream} {refusal}") from None
         except BaseException:
             await connection.close()
             raise
 
-    async def _connect(self, receiver: Receiver) -> Connection:
-        sizes = self.limits.reply_bytes, self.limits.nesting
-        if isinstance(self.target, Command):
-            connection = StdioConnection(self.target, receiver, self.log, *sizes)
-            await (_start_in_slot(connection, self.slots) if self.slots else connection.start())
-            return connection
-        # Imported here, so that a proxy for a command starts sooner.
-        from mcp_secure_params.transport.http_client import HttpConnection
-
-        return HttpConnection(self.target, receiver, *sizes)
-
-
-async def _start_in_slot(connection: StdioConnection, slots: asyncio.Semaphore) -> None:
-    await slots.acquire()
+    # A stdio server keeps to the era of its first request, and may die of the other, so each attempt starts anew.
+    earlier = (_either_era,) if introduction.version == MODERN else (_legacy_if_equal, _either_era)
     try:
-        await connection.start()
-    except BaseException:
-        slots.release()
-        raise
-    connection.when_stopped(slots.release)
+        async with asyncio.timeout(START_SECONDS):
+            for handshake in earlier:
+                with suppress(_WrongEra):
+                    return await attempt(handshake)
+            return await attempt(_legacy)
+    except TimeoutError:
+        raise TransportError(f"{upstream} did not answer within {START_SECONDS:g} s; is it an MCP server?") from None
 
 
 class _WrongEra(Exception):
@@ -106,20 +70,20 @@ class _Refused(Exception):
     """The server is there, and will not talk to us."""
 
 
-_Handshake = Callable[[Connection, Hello], Awaitable[Opened]]
+_Handshake = Callable[[Connection, Introduction], Awaitable[OpenConnection]]
 
 
-async def _either_era(connection: Connection, hello: Hello) -> Opened:
-    probe = asyncio.create_task(_discover(connection, hello))
+async def _either_era(connection: Connection, introduction: Introduction) -> OpenConnection:
+    probe = asyncio.create_task(_discover(connection, introduction))
     try:
-        if isinstance(connection, StdioConnection) and not (await asyncio.wait([probe], timeout=SILENCE_SECONDS))[0]:
+        if connection.is_one_stream and not (await asyncio.wait([probe], timeout=SILENCE_SECONDS))[0]:
             # A slow starter answers the probe first, or else refuses this.
             with suppress(_Refused):
-                legacy = await _legacy(connection, hello)
+                legacy = await _legacy(connection, introduction)
                 return (probe.done() and probe.result()) or legacy
-        return await probe or await _legacy(connection, hello)
+        return await probe or await _legacy(connection, introduction)
     except TransportError:
-        if isinstance(connection, StdioConnection):
+        if connection.is_one_stream:
             raise _WrongEra from None
         raise
     finally:
@@ -127,17 +91,17 @@ async def _either_era(connection: Connection, hello: Hello) -> Opened:
             probe.exception()
 
 
-async def _legacy_if_equal(connection: Connection, hello: Hello) -> Opened:
+async def _legacy_if_equal(connection: Connection, introduction: Introduction) -> OpenConnection:
     """Stay legacy, unless only modern clients get the server's secure tools, as with Toolbox."""
     try:
-        opened = await _legacy(connection, hello)
+        opened = await _legacy(connection, introduction)
         # Over stdio Toolbox stays in the era of its first request, where only its name shows that it has more to offer.
         if connection.is_one_stream and not opened.has_extension and opened.server_info.get("name") == "Toolbox":
             raise _WrongEra
         # Without a session a server cannot remember that we declared the extension.
         if not (opened.has_extension and connection.has_session):
             with suppress(TimeoutError):
-                modern = await asyncio.wait_for(_discover(connection, hello), PROBE_SECONDS)
+                modern = await asyncio.wait_for(_discover(connection, introduction), PROBE_SECONDS)
                 if modern and modern.has_extension:
                     raise _WrongEra
     except ConnectionLost:
@@ -147,9 +111,9 @@ async def _legacy_if_equal(connection: Connection, hello: Hello) -> Opened:
     return opened
 
 
-async def _discover(connection: Connection, hello: Hello) -> Opened | None:
+async def _discover(connection: Connection, introduction: Introduction) -> OpenConnection | None:
     """None for any answer from a live server but a modern one."""
-    message = _request("server/discover", modern_params({}, hello))
+    message = _request("server/discover", modern_params({}, introduction))
     headers = {"mcp-protocol-version": MODERN, "mcp-method": "server/discover"}
     try:
         result = object_at((await connection.request(message, headers)).message, "result")
@@ -163,13 +127,13 @@ async def _discover(connection: Connection, hello: Hello) -> Opened | None:
     return _opened(connection, MODERN, result, object_at(object_at(result, "_meta"), SERVER_INFO))
 
 
-async def _legacy(connection: Connection, hello: Hello) -> Opened:
-    bridged = hello.version == MODERN
+async def _legacy(connection: Connection, introduction: Introduction) -> OpenConnection:
+    bridged = introduction.version == MODERN
     params = {
-        **hello.params,
-        "protocolVersion": LEGACY[-1] if bridged else hello.version,
-        "capabilities": without_tasks(hello.capabilities) if bridged else hello.capabilities,
-        "clientInfo": hello.info,
+        **introduction.params,
+        "protocolVersion": LEGACY[-1] if bridged else introduction.version,
+        "capabilities": without_tasks(introduction.capabilities) if bridged else introduction.capabilities,
+        "clientInfo": introduction.info,
     }
     reply = await connection.request(_request("initialize", params))
     result = object_at(reply.message, "result")
@@ -184,11 +148,11 @@ def _request(method: str, params: Json) -> Json:
     return {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
 
 
-def _opened(connection: Connection, version: str, result: Json, server_info: Json) -> Opened:
+def _opened(connection: Connection, version: str, result: Json, server_info: Json) -> OpenConnection:
     shared = without(result, "protocolVersion", "serverInfo", "supportedVersions", "resultType", "ttlMs", "cacheScope")
     has_extension = declares_extension(object_at(result, "capabilities"))
     server_info = server_info or {"name": "unnamed", "version": "0"}
-    return Opened(connection, version, shared, server_info, version == MODERN, has_extension)
+    return OpenConnection(connection, version, shared, server_info, version == MODERN, has_extension)
 
 
 def _why_not(reply: Reply) -> str:

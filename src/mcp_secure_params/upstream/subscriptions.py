@@ -9,7 +9,7 @@ from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN
 from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
 from mcp_secure_params.upstream.eras import SUBSCRIPTION, without_meta
-from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.handshake import OpenConnection
 from mcp_secure_params.upstream.routing import cannot_ask
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Subscriptions:
             self._resources.setdefault(uri, set()).add(watcher)
         old.remove(watcher)
 
-    def start(self, opened: Opened) -> None:
+    def start(self, opened: OpenConnection) -> None:
         """Ask a newly opened server for all that the last one was asked."""
         lists = changing_lists(opened.capabilities)
         if not opened.modern and opened.connection.has_session and not opened.connection.is_one_stream:
@@ -169,7 +169,7 @@ class _Stream:
                     break
                 if isinstance(error, ConnectionLost):
                     self._link.lose(opened, str(error))
-            self._link.catalogue.expire()  # a change may go unheard until the stream is back
+            self._link.catalogue.doubt()  # a change may go unheard until the stream is back
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE)
         self.heard.set()

@@ -13,9 +13,9 @@ from mcp_secure_params.core.names import fold
 from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json, object_at
 from mcp_secure_params.core.schema.document import Document, members, reach, subschemas
 from mcp_secure_params.core.tool import compile_tool
+from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.proxy.rules.review import mentions
-from mcp_secure_params.upstream.catalogue import Catalogue
-from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.handshake import OpenConnection
 
 # The server chooses the names, and only these mean the same to every shell and to --bind.
 _PASTEABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,127}")
@@ -78,7 +78,7 @@ class Findings:
         return bool(self.proposed or self.unsafe or any(giveaway.secure for giveaway in self.giveaways))
 
 
-def examine(opened: Opened, catalogue: Catalogue) -> Findings:
+def examine(opened: OpenConnection, catalogue: Catalogue) -> Findings:
     tools = catalogue.tools
     public = {name: _parameters(object_at(tool, "inputSchema")) for name, tool in tools.items()}
     views = [View(name, list(public[name]), list(_parameters(object_at(tools[name], SECURE_SCHEMA)))) for name in tools]

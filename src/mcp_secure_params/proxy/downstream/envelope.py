@@ -18,7 +18,7 @@ from mcp_secure_params.upstream.eras import (
     MODERN,
     NAMED_BY,
     VERSION,
-    Hello,
+    Introduction,
 )
 
 MESSAGE_KEYS = ProtocolKeys(["jsonrpc", "id", "method", "params", "result", "error"])
@@ -53,7 +53,7 @@ def check_envelope(request: Request) -> None:
             raise Refusal(Reason.MALFORMED, "_meta must be an object")
         _META_KEYS.check(meta)
     if request.session:
-        request.capabilities = request.session.hello.capabilities
+        request.capabilities = request.session.introduction.capabilities
         foreign = _MODERN_ONLY
     else:
         request.capabilities = _check_modern(request, meta or {})
@@ -62,12 +62,12 @@ def check_envelope(request: Request) -> None:
         raise Refusal(Reason.CLOSED_METHOD, f"This version of MCP has no request {quote(request.method)}")
 
 
-def hello_in(params: Json) -> Hello:
+def introduction_in(params: Json) -> Introduction:
     """What an `initialize` says. A version that we do not know is answered with our latest."""
     version = params.get("protocolVersion")
     info = object_at(params, "clientInfo") or {"name": "unnamed", "version": "0"}
     rest = without(params, "protocolVersion", "capabilities", "clientInfo")
-    return Hello(version if version in LEGACY else LEGACY[-1], object_at(params, "capabilities"), info, rest)
+    return Introduction(version if version in LEGACY else LEGACY[-1], object_at(params, "capabilities"), info, rest)
 
 
 def _check_modern(request: Request, meta: Json) -> Json:

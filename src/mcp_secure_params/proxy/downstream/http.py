@@ -9,14 +9,14 @@ from mcp_secure_params.core import errors
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.protocol import object_at, without
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
+from mcp_secure_params.proxy.downstream.envelope import introduction_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, error_response
-from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Hello
+from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Introduction
 
 SESSION_HEADER = "mcp-session-id"
 
@@ -116,11 +116,13 @@ async def _answer_in_session(exchange: Exchange, service: Service, request: Requ
 
 
 async def _initialize(exchange: Exchange, service: Service, caller: Caller, message: Message, sticky: bool) -> None:
-    hello = hello_in(object_at(message, "params"))
+    introduction = introduction_in(object_at(message, "params"))
     if not sticky:
         # The answer to a server's request might reach another worker, so the server is told not to ask.
-        hello = dataclasses.replace(hello, capabilities=without(hello.capabilities, *QUESTIONS.values()))
-    session = Session(hello, caller, service.screen)
+        introduction = dataclasses.replace(
+            introduction, capabilities=without(introduction.capabilities, *QUESTIONS.values())
+        )
+    session = Session(introduction, caller, service.screen)
     request = Request(message, caller, session, None, exchange.headers, service.screen)
     request.work = exchange.task
     headers = []
@@ -147,7 +149,7 @@ def _session(exchange: Exchange, service: Service, caller: Caller, id: str | int
 
 def _single_use_session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None) -> Session:
     """For one request of a client with no known capabilities. It shares the link of the modern clients."""
-    session = Session(Hello(_legacy_version(exchange, id)), caller, service.screen)
+    session = Session(Introduction(_legacy_version(exchange, id)), caller, service.screen)
     session.link = service.links.main
     return session
 

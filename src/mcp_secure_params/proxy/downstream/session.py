@@ -11,7 +11,7 @@ from mcp_secure_params.proxy.downstream.request import Channel, Request, for_cli
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.task_ids import Task, renamed
 from mcp_secure_params.transport.messages import Message, notification
-from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.routing import cannot_ask
 
@@ -24,8 +24,8 @@ MAX_TASKS = 256
 class Session:
     """It is a `Peer` and a `Watcher`."""
 
-    def __init__(self, hello: Hello, caller: Caller, screen: Screen) -> None:
-        self.hello, self.caller, self._screen = hello, caller, screen
+    def __init__(self, introduction: Introduction, caller: Caller, screen: Screen) -> None:
+        self.introduction, self.caller, self._screen = introduction, caller, screen
         self.link: Link | None = None
         self.requests: dict[str | int, Request] = {}
         self.tasks: dict[str, Task] = {}

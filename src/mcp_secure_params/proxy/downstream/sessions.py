@@ -17,12 +17,12 @@ from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import decode, encode
 from mcp_secure_params.upstream.background import Background
-from mcp_secure_params.upstream.eras import Hello
+from mcp_secure_params.upstream.eras import Introduction
 
 # Clients are told to start a new session after this long.
 SESSION_SECONDS = 30 * 24 * 3600
 # The id travels in a header, for which gateways allow about 8 KB.
-MAX_HELLO_BYTES = 4096
+MAX_INTRODUCTION_BYTES = 4096
 # The rest of `initialize` stays in memory with the session. This leaves room for a few icons.
 MAX_KEPT_BYTES = 128 * 1024
 # This many ended sessions are remembered as ended. An older id works again, though only for its own caller.
@@ -39,13 +39,15 @@ class Sessions:
 
     def add(self, session: Session) -> str:
         """Keep a session whose `initialize` succeeded, and return its id."""
-        hello = session.hello
-        info = {key: str(hello.info.get(key))[:100] for key in ("name", "version")}
-        params = {"version": hello.version, "capabilities": hello.capabilities, "info": info}
+        introduction = session.introduction
+        info = {key: str(introduction.info.get(key))[:100] for key in ("name", "version")}
+        params = {"version": introduction.version, "capabilities": introduction.capabilities, "info": info}
         packed = encode({"jsonrpc": "2.0", "method": "initialize", "params": params})
-        if len(packed) > MAX_HELLO_BYTES:
-            raise Refusal(Reason.LIMIT, f"The client's capabilities are past the limit of {MAX_HELLO_BYTES} bytes")
-        if len(encode([hello.info, hello.params])) > MAX_KEPT_BYTES:
+        if len(packed) > MAX_INTRODUCTION_BYTES:
+            raise Refusal(
+                Reason.LIMIT, f"The client's capabilities are past the limit of {MAX_INTRODUCTION_BYTES} bytes"
+            )
+        if len(encode([introduction.info, introduction.params])) > MAX_KEPT_BYTES:
             raise Refusal(Reason.LIMIT, f"The initialize request is past the limit of {MAX_KEPT_BYTES} bytes")
         name = secrets.token_urlsafe(9)
         id = self._sealer.seal([name, packed.decode()], self._context(session.caller), SESSION_SECONDS)
@@ -66,8 +68,8 @@ class Sessions:
             return None
         if name in self._ended:
             return None
-        hello = Hello(**decode(packed.encode(), self._screen.policy.limits.nesting)["params"])
-        session = Session(hello, caller, self._screen)
+        introduction = Introduction(**decode(packed.encode(), self._screen.policy.limits.nesting)["params"])
+        session = Session(introduction, caller, self._screen)
         session.initialized = True
         self._keep(id, session)
         return session

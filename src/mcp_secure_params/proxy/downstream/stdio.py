@@ -8,7 +8,7 @@ from mcp_secure_params.core.errors import INTERNAL_ERROR
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.policy.caller import ANONYMOUS
-from mcp_secure_params.proxy.downstream.envelope import hello_in, is_modern
+from mcp_secure_params.proxy.downstream.envelope import introduction_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.relay import cancel
@@ -16,7 +16,7 @@ from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.transport.stdio_server import StdioServer
 from mcp_secure_params.upstream.background import Background
-from mcp_secure_params.upstream.eras import Hello, modern_hello
+from mcp_secure_params.upstream.eras import Introduction, modern_introduction
 
 # A host writes its first message as it starts us. A person at a terminal does not, and wants to see the summary.
 FIRST_MESSAGE_SECONDS = 0.2
@@ -37,13 +37,17 @@ class StdioFrontend:
         self._stdio = StdioServer(self._receive, limits.request_bytes, limits.nesting)
         self.ended = self._stdio.ended
 
-    async def hello(self) -> Hello:
+    async def introduction(self) -> Introduction:
         """Who the client is, if it says so soon. Then the server is started once, in the client's name and era."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._heard.wait(), FIRST_MESSAGE_SECONDS)
         first = self._early[0] if self._early else {}
         params = object_at(first, "params")
-        return hello_in(params) if first.get("method") == "initialize" else modern_hello(object_at(params, "_meta"))
+        return (
+            introduction_in(params)
+            if first.get("method") == "initialize"
+            else modern_introduction(object_at(params, "_meta"))
+        )
 
     async def start(self) -> None:
         early, self._early = self._early or [], None
@@ -88,10 +92,10 @@ class StdioFrontend:
 
     def _session_for(self, message: Message, service: Service) -> Session | None:
         if message["method"] == "initialize":
-            self._session = Session(hello_in(object_at(message, "params")), ANONYMOUS, service.screen)
+            self._session = Session(introduction_in(object_at(message, "params")), ANONYMOUS, service.screen)
             self._session.stream = self._stdio
         elif self._session is None and message["method"] == "ping":
-            return Session(Hello(), ANONYMOUS, service.screen)  # the one request that may come before initialize
+            return Session(Introduction(), ANONYMOUS, service.screen)  # the one request that may come before initialize
         return self._session
 
     async def _answer(self, service: Service, request: Request) -> None:

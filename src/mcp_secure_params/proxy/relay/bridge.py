@@ -9,7 +9,7 @@ from mcp_secure_params.core.protocol import IDENTIFIERS, Json, object_at, with_e
 from mcp_secure_params.core.rounds import check_rounds
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.upstream.eras import (
     CAPABILITIES,
@@ -22,7 +22,7 @@ from mcp_secure_params.upstream.eras import (
     modern_params,
     modern_response,
 )
-from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.handshake import OpenConnection
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.routing import Peer
 
@@ -32,11 +32,11 @@ RETRY_SECONDS = 0.05
 Headers = Mapping[str, str] | None
 
 
-async def forward(
+async def send_upstream(
     link: Link,
     request: Request,
     params: Json,
-    carrier: Carrier | None,
+    held_calls: HeldCalls | None,
     values: Json | None = None,
     headers: Headers = None,
 ) -> Message:
@@ -49,7 +49,7 @@ async def forward(
         request.status = reply.status
         return reply.message
     if session is None:
-        return await _to_legacy_server(link, opened, request, params, carrier, values or {})
+        return await _to_legacy_server(link, opened, request, params, held_calls, values or {})
     if opened.modern:
         return await _to_modern_server(link, request, session, params, headers)
     return (await link.request(opened, _with_params(request, params), request)).message
@@ -67,20 +67,20 @@ def _with_extension(params: Json) -> Json:
 
 
 async def _to_legacy_server(
-    link: Link, opened: Opened, request: Request, params: Json, carrier: Carrier | None, values: Json
+    link: Link, opened: OpenConnection, request: Request, params: Json, held_calls: HeldCalls | None, values: Json
 ) -> Message:
     async def send(params: Json, peer: Peer) -> Message:
         reply = await link.request(opened, _with_params(request, legacy_params(params)), peer)
         return modern_response(reply.message, request.method, opened.server_info)
 
-    if carrier and link.hello.takes_questions and request.method in MAY_ASK_FOR_INPUT:
-        return await carrier.carry(request, params, values, send)
+    if held_calls and link.introduction.takes_questions and request.method in MAY_ASK_FOR_INPUT:
+        return await held_calls.carry(request, params, values, send)
     return await send(params, request)
 
 
 async def _to_modern_server(link: Link, request: Request, session: Session, params: Json, headers: Headers) -> Message:
     """Put what the server asks to the client, and retry with the answers, until it has no more questions."""
-    params = first = modern_params(params, session.hello, session.log_level)
+    params = first = modern_params(params, session.introduction, session.log_level)
     asked = 0
     while True:
         opened = await link.ready()
@@ -90,7 +90,7 @@ async def _to_modern_server(link: Link, request: Request, session: Session, para
         if result.get("resultType") != "input_required":
             return legacy_response(response, request.method)
         asked += 1
-        check_rounds(asked, link.dialer.limits)
+        check_rounds(asked, link.upstream.limits)
         params = without(first, "requestState", "inputResponses")
         if "requestState" in result:
             params["requestState"] = result["requestState"]
@@ -112,7 +112,7 @@ def _as_request(question: object, session: Session) -> Message:
     capability = QUESTIONS.get(str(question.get("method"))) if isinstance(question, dict) else None
     if not isinstance(question, dict) or capability is None:
         raise Refusal(Reason.MALFORMED, "The server asked for input of a kind that MCP does not have")
-    if capability not in session.hello.capabilities:
+    if capability not in session.introduction.capabilities:
         required: Json = {"requiredCapabilities": {capability: {}}}
         raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {capability}", required)
     params = object_at(question, "params")

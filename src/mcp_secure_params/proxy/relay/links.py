@@ -1,19 +1,20 @@
 """How the relay gets the link that serves a request."""
 
+from collections.abc import Hashable
 from typing import Protocol
 
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.upstream.link import Link
 
 
 class Links(Protocol):
     main: Link
     """The link by which the rules are checked, and readiness is judged."""
-    carrier: Carrier | None
+    held_calls: HeldCalls | None
 
-    async def choose(self, request: Request) -> Link: ...
+    async def choose(self, request: Request, scope: Hashable = None) -> Link: ...
 
     async def close(self) -> None: ...
 

@@ -6,12 +6,12 @@ from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys
 from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.proxy.rules.doors import FILTER_KEYS
 from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.upstream.eras import SUBSCRIPTION, with_meta
-from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.handshake import OpenConnection
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.subscriptions import (
     ACKNOWLEDGED,
@@ -43,7 +43,7 @@ async def listen(request: Request, link: Link, tasks: Tasks) -> Message:
         own = [await tasks.open(request, link, id) for id in _strings(wanted, "taskIds")]
         request.tasks = {task.upstream_id: task for task in own}
         wanted["taskIds"] = list(request.tasks)
-    response = await forward(link, request, {**request.params, "notifications": wanted}, None)
+    response = await send_upstream(link, request, {**request.params, "notifications": wanted}, None)
     if "result" in response:
         response["result"] = with_meta(response["result"], {SUBSCRIPTION: request.id})
     return response
@@ -56,7 +56,7 @@ class _Listener:
         self._granted = granted
         self._lists = {f"notifications/{LISTS[key]}/list_changed" for key in granted if key in LISTS}
         self.waiting: dict[tuple[str, str], Message] = {}
-        self.stirred = asyncio.Event()
+        self.has_news = asyncio.Event()
 
     def changed(self, message: Message) -> None:
         method, uri = message["method"], str(object_at(message, "params").get("uri"))
@@ -65,10 +65,10 @@ class _Listener:
             self.waiting
         ) < MAX_RESOURCES:
             self.waiting[method, uri] = message
-            self.stirred.set()
+            self.has_news.set()
 
 
-async def _listen_to_legacy(request: Request, link: Link, opened: Opened, wanted: Json) -> Message:
+async def _listen_to_legacy(request: Request, link: Link, opened: OpenConnection, wanted: Json) -> Message:
     granted: Json = {key: True for key in changing_lists(opened.capabilities) if wanted.get(key)}
     listener = _Listener(granted)
     link.subscriptions.watchers.add(listener)
@@ -79,8 +79,8 @@ async def _listen_to_legacy(request: Request, link: Link, opened: Opened, wanted
                     granted.setdefault("resourceSubscriptions", []).append(uri)
         await request.notify(notification(ACKNOWLEDGED, {"notifications": granted}))
         while True:
-            await listener.stirred.wait()
-            listener.stirred.clear()
+            await listener.has_news.wait()
+            listener.has_news.clear()
             while listener.waiting:
                 await request.notify(listener.waiting.pop(next(iter(listener.waiting))))
     finally:

@@ -13,7 +13,7 @@ from mcp_secure_params.proxy.calls import Call, Observer
 from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.in_flight import InFlight
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.listening import listen
@@ -147,8 +147,10 @@ class Relay:
         if session is None:
             hints = {"resultType": "complete", "supportedVersions": [MODERN], "ttlMs": 0, "cacheScope": "private"}
             return _result(with_meta(result | hints, {SERVER_INFO: info}))
-        session.hello = dataclasses.replace(session.hello, version=min(session.hello.version, opened.version))
-        identity = {"protocolVersion": session.hello.version, "serverInfo": info}
+        session.introduction = dataclasses.replace(
+            session.introduction, version=min(session.introduction.version, opened.version)
+        )
+        identity = {"protocolVersion": session.introduction.version, "serverInfo": info}
         return _result(without_meta(result, SERVER_INFO) | identity)
 
     async def _ping(self, request: Request) -> Message:
@@ -180,7 +182,7 @@ class Relay:
             subject = [policy.settings.name, request.caller.id, params.get(NAMED_BY[request.method])]
             round = Round(self._sealer, request.method, subject, {}, policy.limits)
             params = round.open(params)
-        response = await forward(await self.links.choose(request), request, params, self.links.carrier)
+        response = await send_upstream(await self.links.choose(request), request, params, self.links.held_calls)
         if (result := response.get("result")) is not None:
             result = policy.sources.masker.message(result)
             response["result"] = round.seal(result) if round else result

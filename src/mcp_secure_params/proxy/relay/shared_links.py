@@ -1,18 +1,16 @@
 """The links of a listener: one for many clients where that is safe, and one for a single session where it is not."""
 
 import asyncio
-from collections.abc import Callable, Container
-from dataclasses import replace
+from collections.abc import Callable, Container, Hashable
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.proxy.relay.links import attach
-from mcp_secure_params.transport.targets import Command
-from mcp_secure_params.upstream.eras import LEGACY, Hello
-from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.eras import LEGACY, Introduction
 from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.upstream import Upstream
 
 # What a session hears after these is meant for it alone, and a shared process would not say whose it is.
 _PERSONAL = frozenset({"logging/setLevel"})
@@ -21,19 +19,19 @@ _PERSONAL = frozenset({"logging/setLevel"})
 class SharedLinks:
     """`make_room` drops one of the given sessions if it can, and says whether it did."""
 
-    carrier: Carrier | None = None
+    held_calls: HeldCalls | None = None
 
-    def __init__(self, dialer: Dialer, make_room: Callable[[Container[object]], bool]) -> None:
-        self._dialer, self._make_room = dialer, make_room
-        self.main = Link(dialer, Hello())
-        self._legacy = Link(dialer, Hello(LEGACY[-1]))
-        self._is_command = isinstance(dialer.target, Command)
+    def __init__(self, upstream: Upstream, make_room: Callable[[Container[object]], bool]) -> None:
+        self._upstream, self._make_room = upstream, make_room
+        self.main = Link(upstream, Introduction())
+        self._legacy = Link(upstream, Introduction(LEGACY[-1]))
+        self._is_command = upstream.is_process
         self._with_process: set[Session] = set()
         # A process lingers after its session has ended, and its successor waits for that.
-        self._rationed = replace(dialer, slots=asyncio.Semaphore(dialer.limits.processes))
+        self._slots = asyncio.Semaphore(upstream.limits.processes)
         self._modern_only = False
 
-    async def choose(self, request: Request) -> Link:
+    async def choose(self, request: Request, scope: Hashable = None) -> Link:
         session = request.session
         if session is None:
             return self.main
@@ -53,12 +51,12 @@ class SharedLinks:
         if self._modern_only:
             return self.main
         if not self._is_command:
-            return Link(self._dialer, session.hello, session)  # an HTTP session costs next to nothing
-        if not session.hello.takes_questions and method not in _PERSONAL:
+            return Link(self._upstream, session.introduction, session)  # an HTTP session costs next to nothing
+        if not session.introduction.takes_questions and method not in _PERSONAL:
             return self.main if self.main.opened and not self.main.opened.modern else self._legacy
         self._with_process = {each for each in self._with_process if each.link and not each.link.closed}
-        limit = self._dialer.limits.processes
+        limit = self._upstream.limits.processes
         if len(self._with_process) >= limit and not self._make_room(self._with_process):
             raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limit} processes for single sessions")
         self._with_process.add(session)
-        return Link(self._rationed, session.hello, session)
+        return Link(self._upstream, session.introduction, session, self._slots)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Hashable
 
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import MAX_BACKLOG, Session
-from mcp_secure_params.proxy.relay.carrier import Carrier
+from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.proxy.relay.links import attach
 from mcp_secure_params.transport.messages import Message, notification
-from mcp_secure_params.upstream.eras import MAY_ASK_FOR_INPUT, MODERN, Hello, modern_hello
-from mcp_secure_params.upstream.handshake import Dialer
+from mcp_secure_params.upstream.eras import MAY_ASK_FOR_INPUT, MODERN, Introduction, modern_introduction
 from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.upstream import Upstream
 
 # A server that has asked for roots and takes this long to list its tools is waiting for the answer.
 STUCK_SECONDS = 2.0
@@ -20,31 +21,31 @@ STUCK_SECONDS = 2.0
 class SoleLink:
     """It is the `Peer` that owns the link."""
 
-    def __init__(self, dialer: Dialer, hello: Hello, carrier: Carrier) -> None:
-        self._dialer, self._hello = dialer, hello
-        self.carrier: Carrier | None = carrier
-        self.main = Link(dialer, hello, self)
+    def __init__(self, upstream: Upstream, introduction: Introduction, held_calls: HeldCalls) -> None:
+        self._upstream, self._introduction = upstream, introduction
+        self.held_calls: HeldCalls | None = held_calls
+        self.main = Link(upstream, introduction, self)
         self.cancellation: Json = {}
-        self._client: Session | Carrier = carrier
+        self._client: Session | HeldCalls = held_calls
         self._introduced = False
         # The server is initialized before a legacy client is answered, and what it says meanwhile is for that client.
         self._early: deque[Message] = deque(maxlen=MAX_BACKLOG)
         self._has_client = asyncio.Event()
-        if hello.version == MODERN:
+        if introduction.version == MODERN:
             self._has_client.set()
         self._roots_missed = False
 
-    async def choose(self, request: Request) -> Link:
+    async def choose(self, request: Request, scope: Hashable = None) -> Link:
         if request.session and request.session.link is None:
             if isinstance(self._client, Session):
                 self.main.subscriptions.remove(self._client)  # it has sent initialize again
             self._client = request.session
-            await self._use(request.session.hello)
+            await self._use(request.session.introduction)
             attach(request.session, self.main)
         elif not self._introduced:
-            hello = modern_hello(request.meta)
-            if hello.takes_questions and not (await self.main.ready()).modern:
-                await self._use(hello)
+            introduction = modern_introduction(request.meta)
+            if introduction.takes_questions and not (await self.main.ready()).modern:
+                await self._use(introduction)
         self._introduced = True
         self._has_client.set()
         while self._early:
@@ -60,7 +61,7 @@ class SoleLink:
             self._early.append(message)
 
     async def ask(self, message: Message) -> Message:
-        if message["method"] == "roots/list" and isinstance(self._client, Carrier) and not self._client.has_calls:
+        if message["method"] == "roots/list" and isinstance(self._client, HeldCalls) and not self._client.has_calls:
             return await self._hold_roots(message)
         return await self._ask(message)
 
@@ -90,9 +91,9 @@ class SoleLink:
             await opened.connection.send(notification("notifications/roots/list_changed"))
             await self.main.call("ping", {})  # so that the question arrives before the call leaves
 
-    async def _use(self, hello: Hello) -> None:
+    async def _use(self, introduction: Introduction) -> None:
         # A legacy server hears who the client is only once, so it is started again for a client that came late.
-        if hello != self._hello or (self._roots_missed and hello.version != MODERN):
-            unfit, self._hello = self.main, hello
-            self.main = Link(self._dialer, hello, self)
+        if introduction != self._introduction or (self._roots_missed and introduction.version != MODERN):
+            unfit, self._introduction = self.main, introduction
+            self.main = Link(self._upstream, introduction, self)
             self.main.wait_for(unfit.close())

@@ -12,7 +12,7 @@ from mcp_secure_params.core.names import ProtocolKeys, quote
 from mcp_secure_params.core.protocol import Json, object_at, without
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
@@ -67,7 +67,7 @@ class Tasks:
         request.masker = task.masker
         if request.session:
             request.session.remember(task)
-        response = await forward(link, request, renamed(request.params, {task.sealed_id: task.upstream_id}), None)
+        response = await send_upstream(link, request, renamed(request.params, {task.sealed_id: task.upstream_id}), None)
         if (result := response.get("result")) is None:
             return response
         if request.method == "tasks/result":
@@ -84,7 +84,7 @@ class Tasks:
         link, own = await self._same_era(request), []
         params = without(request.params, "cursor")
         for _ in range(MAX_LIST_PAGES):
-            response = await forward(link, request, params, None)
+            response = await send_upstream(link, request, params, None)
             if (page := response.get("result")) is None:
                 return response
             for listed in page.get("tasks") or ():

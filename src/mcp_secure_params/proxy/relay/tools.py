@@ -9,7 +9,7 @@ from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.relay.bridge import forward
+from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.transport.messages import Message
@@ -23,7 +23,7 @@ class Tools:
 
     async def list(self, request: Request) -> Message:
         link = await self._links.choose(request)
-        response = await forward(link, request, request.params, None)
+        response = await send_upstream(link, request, request.params, None)
         if (page := response.get("result")) is None:
             return response
         capable, policy = declares_extension(request.capabilities), request.screen.policy
@@ -77,7 +77,7 @@ class Tools:
             params = with_meta(params, call.trace)
         headers = mirror_headers(tool.upstream_mirrors, admitted.arguments | values) if tool.upstream_mirrors else None
         call.forwarded = True
-        response = await forward(link, request, params, self._links.carrier, values, headers)
+        response = await send_upstream(link, request, params, self._links.held_calls, values, headers)
 
         if (result := response.get("result")) is None:
             return response

@@ -12,12 +12,12 @@ from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.listings import RuledNames
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json, without
+from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.proxy.rules.doors import Doors
 from mcp_secure_params.proxy.rules.ruled_tool import MisfitValue, RuledTool
 from mcp_secure_params.proxy.rules.sources import Sources
 from mcp_secure_params.transport.targets import Url
 from mcp_secure_params.upstream.background import log
-from mcp_secure_params.upstream.catalogue import Catalogue
 
 # Compiling a tool takes a fraction of a millisecond, so other callers get a turn after this many.
 TOOLS_PER_TURN = 32

@@ -11,7 +11,7 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import some_of, suggestion
 from mcp_secure_params.proxy.rules.policy import Policy, Verdict
 from mcp_secure_params.transport.messages import TransportError, encode
-from mcp_secure_params.upstream.handshake import Opened
+from mcp_secure_params.upstream.handshake import OpenConnection
 from mcp_secure_params.upstream.link import Link
 
 # A summary names this many tools of a kind, and counts the rest.
@@ -53,7 +53,7 @@ def _check_matches(policy: Policy, tools: dict[str, Json]) -> None:
             raise SettingsError(f"{whose} parameter {quote(name)}{suggestion(name, names)}")
 
 
-def _summary(policy: Policy, opened: Opened, verdicts: list[Verdict]) -> Iterator[str]:
+def _summary(policy: Policy, opened: OpenConnection, verdicts: list[Verdict]) -> Iterator[str]:
     offered = [verdict.ruled for verdict in verdicts if verdict.ruled]
     server = " ".join(str(opened.server_info.get(key, ""))[:60] for key in ("name", "version")).strip()
     yield f"upstream {policy.settings.target} ({server}, MCP {opened.version}), {count_of_tools(len(verdicts))}"

@@ -33,7 +33,7 @@ class _OpenCall:
         self.request, self.values = request, values
         self.cancellation: Json = {}
         self.questions: dict[str, _Question] = {}
-        self.stirred = asyncio.Event()
+        self.has_news = asyncio.Event()
         self.sending: asyncio.Task[Message] | None = None
         self.timer: asyncio.TimerHandle | None = None
         self._keys = itertools.count(1)
@@ -48,7 +48,7 @@ class _OpenCall:
     def take(self, question: _Question) -> asyncio.Future[Message]:
         if QUESTIONS.get(question.message["method"]) in self.request.capabilities:
             self.questions[str(next(self._keys))] = question
-            self.stirred.set()
+            self.has_news.set()
         elif not question.answer.done():
             question.answer.set_result(cannot_ask("it has not declared that capability"))
         return question.answer
@@ -62,7 +62,7 @@ class _OpenCall:
                 question.answer.set_result(cannot_ask("the call has ended"))
 
 
-class Carrier:
+class HeldCalls:
     """It is also the `Peer` for what the server sends outside any call."""
 
     def __init__(self, in_flight: Callable[[], Iterable[Request]]) -> None:
@@ -103,12 +103,12 @@ class Carrier:
                 if call.sending is None:
                     sent = without(params, "requestState", "inputResponses")
                     call.sending = self._background.start(_wait(send(sent, call)))
-                    call.sending.add_done_callback(lambda _: call.stirred.set())
+                    call.sending.add_done_callback(lambda _: call.has_news.set())
                 if call.sending.done():
                     del self._calls[state]
                     return call.sending.result()
-                call.stirred.clear()
-                await call.stirred.wait()
+                call.has_news.clear()
+                await call.has_news.wait()
         except asyncio.CancelledError:
             self._drop(state)
             raise

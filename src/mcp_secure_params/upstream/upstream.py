@@ -1,0 +1,74 @@
+"""The ways to a server: one kind of `Upstream` for each kind of target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import singledispatch
+
+from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.transport.connection import Connection, Receiver
+from mcp_secure_params.transport.stdio_client import StdioConnection
+from mcp_secure_params.transport.targets import Command, Url
+
+ServerLog = Callable[[str], None]
+"""Takes the lines that a child writes to its log."""
+
+
+class Upstream(ABC):
+    """A way to one server. Its `str` names the server in messages, and so holds no secret."""
+
+    limits: Limits
+    is_process = False
+    """Whether each connection is a process: costly to start, and perhaps holding a lock that the next one needs."""
+
+    @abstractmethod
+    async def connect(self, receiver: Receiver) -> Connection:
+        """A new connection, on which nothing has been sent. Raises TransportError."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+
+@singledispatch
+def upstream_to(target: object, limits: Limits, log: ServerLog) -> Upstream:
+    """The way to `target`. Another kind of target adds its own with `@upstream_to.register`."""
+    raise TypeError(f"{type(target).__name__} is not a kind of target")
+
+
+@dataclass
+class ChildUpstream(Upstream):
+    """A server that is started anew for each connection, and spoken to over its standard streams."""
+
+    command: Command
+    limits: Limits
+    log: ServerLog
+    is_process = True
+
+    async def connect(self, receiver: Receiver) -> Connection:
+        connection = StdioConnection(self.command, receiver, self.log, self.limits.reply_bytes, self.limits.nesting)
+        await connection.start()
+        return connection
+
+    def __str__(self) -> str:
+        return str(self.command)
+
+
+@dataclass
+class HttpUpstream(Upstream):
+    """A Streamable HTTP server."""
+
+    url: Url
+    limits: Limits
+
+    async def connect(self, receiver: Receiver) -> Connection:
+        # Imported here, so that a proxy for a command starts sooner.
+        from mcp_secure_params.transport.http_client import HttpConnection
+
+        return HttpConnection(self.url, receiver, self.limits.reply_bytes, self.limits.nesting)
+
+    def __str__(self) -> str:
+        return str(self.url)
+
+
+upstream_to.register(Command, ChildUpstream)
+upstream_to.register(Url, lambda url, limits, log: HttpUpstream(url, limits))
