@@ -12,11 +12,14 @@ from mcp_secure_params.transport.messages import TransportError
 _COMMANDS = {
     "demo": ("demo:demo", "Watch a prompt injection leak a database, and then fail to."),
     "proxy": ("proxy:proxy", "Keep parameters of any MCP server out of the model's hands."),
+    "serve": ("serve:serve", "Serve a SecureServer from inside the proxy, with no second hop."),
     "inspect": ("inspect:inspect", "Find the parameters that a server should not leave to the model."),
     "wrap": ("wrap:wrap", "Put the proxy in front of a server in a host's config file."),
     "call": ("call:call", "Make one tool call, with secure values."),
     "check": ("check:app", "Judge a server or a client against SEP-3221."),
 }
+# These take no server's command.
+_WITHOUT_COMMAND = ("demo", "serve", "wrap")
 
 
 def _app(words: list[str]) -> App:
@@ -38,7 +41,7 @@ def main() -> int:
         return int(_app(sys.argv[1:])(sys.argv[1:], exit_on_error=False, print_error=False))
     except CycloptsError as error:
         # Without `--`, the flags of a server's command are taken for ours.
-        forgot = isinstance(error, UnknownOptionError) and "--" not in sys.argv and sys.argv[1] not in ("demo", "wrap")
+        forgot = isinstance(error, UnknownOptionError) and "--" not in sys.argv and sys.argv[1] not in _WITHOUT_COMMAND
         hint = "A server's command goes last, after --. " if forgot else ""
         say(f"error: {' '.join(str(error).split())} {hint}See --help.")
         return 2

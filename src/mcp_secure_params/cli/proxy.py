@@ -1,21 +1,18 @@
 """The `proxy` command."""
 
 import dataclasses
-import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from mcp_secure_params.cli.arguments import UsageError, parse_target, repeated
-from mcp_secure_params.cli.terminal import pass_on, say
-from mcp_secure_params.config.settings import Address, Exposure, Rules, ServerSettings, Settings, Source, Text
-from mcp_secure_params.core.errors import SettingsError
+from mcp_secure_params.cli.serving import ON_STDIO, ServingOptions, run_proxy
+from mcp_secure_params.config.settings import Exposure, Rules, ServerSettings, Settings, Source, Text
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.proxy.running import run
-from mcp_secure_params.transport.targets import Target
+from mcp_secure_params.transport.targets import App, Target
 
 
 @Parameter(name="*")
@@ -66,14 +63,9 @@ def proxy(
     header: Annotated[list[str] | None, repeated("'NAME: VALUE'")] = None,
     header_env: Annotated[list[str] | None, repeated("NAME=ENVVAR")] = None,
     url_env: Annotated[str | None, Parameter(metavar="ENVVAR")] = None,
-    listen: Annotated[str | None, Parameter(metavar="[HOST:]PORT")] = None,
-    no_auth: bool = False,
-    allow_host: Annotated[list[str] | None, repeated("NAME")] = None,
-    workers: Annotated[int | None, Parameter(metavar="N")] = None,
-    audit: Annotated[Path | None, Parameter(metavar="FILE")] = None,
+    serving: ServingOptions = ON_STDIO,
     config: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     server: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    check: bool = False,
 ) -> int:
     """Keep parameters of any MCP server out of the model's hands.
 
@@ -89,29 +81,15 @@ def proxy(
         The same, read from the environment, where the list of processes does not show it.
     url_env
         Read the server's URL from the environment, if it holds a credential.
-    listen
-        Serve HTTP at /mcp, on 127.0.0.1 unless a host is given. Without it, serve stdio.
-    no_auth
-        Listen on a non-loopback address although callers are not authenticated.
-    allow_host
-        Accept this name in the Host header, besides localhost and bare addresses.
-    workers
-        Serve HTTP with this many processes.
-    audit
-        Append one JSON line for each call to this file.
     config
         Take the servers and their rules from this YAML or JSON file. SIGHUP reads it again.
     server
         Serve only this server of the file, over stdio unless --listen is given.
-    check
-        Judge the rules against the live servers, and exit.
     """
     if config and (target or header or header_env or url_env or rules != NO_RULES):
         raise UsageError("with --config, the servers and their rules go in the file")
     if server and not config:
         raise UsageError("--server names a server of the file that --config gives")
-    if workers is not None and workers < 1:
-        raise UsageError("--workers must be at least 1")
 
     if url_env:
         if target:
@@ -121,29 +99,12 @@ def proxy(
     for name, variable in _pairs(header_env or [], "--header-env NAME=ENVVAR"):
         headers.append(f"{name}: {_from_environment(variable, f'--header-env {name}=')}")
 
-    def load() -> Settings:
-        settings = _from_file(config, server, listen) if config else _from_flags(parse_target(target, headers), rules)
-        given: dict[str, Any] = {
-            "listen": listen and Address.parse(listen),
-            "no_auth": no_auth,
-            "workers": workers,
-            "audit": audit,
-        }
-        hosts = settings.allowed_hosts.union(allow_host or ())
-        return dataclasses.replace(
-            settings, allowed_hosts=hosts, **{key: value for key, value in given.items() if value}
-        )
-
-    _log_to_stderr()
-    try:
-        run(load, pass_on, check=check)
-    except SettingsError as error:
-        say(f"error: {error}")
-        return 1 if check else 2
-    return 0
+    if config:
+        return run_proxy(lambda: _from_file(config, server, serving.listen), serving)
+    return run_proxy(lambda: settings_from_flags(parse_target(target, headers), rules), serving)
 
 
-def _from_flags(target: Target, options: RuleOptions) -> Settings:
+def settings_from_flags(target: Target | App, options: RuleOptions) -> Settings:
     hide, allow = frozenset(options.hide), frozenset(options.allow)
     server = ServerSettings("default", target, options.rules(), {}, hide, allow, options.on_collision or "reject")
     return Settings({server.name: server})
@@ -172,16 +133,3 @@ def _pairs(options: list[str], usage: str) -> list[tuple[str, str]]:
     if not all(name and value for name, value in pairs):
         raise UsageError(f"write {usage}, with neither part empty")
     return pairs
-
-
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        say(level + record.getMessage())
-
-
-def _log_to_stderr() -> None:
-    logger = logging.getLogger("mcp_secure_params")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(_Stderr())
-    logger.propagate = False

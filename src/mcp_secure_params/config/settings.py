@@ -8,7 +8,7 @@ from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
-from mcp_secure_params.transport.targets import Target
+from mcp_secure_params.transport.targets import App, Target
 
 # Features that can name another tenant and that no rule covers. "all" opens these, and unknown methods too.
 SIDE_DOORS = ("resources", "prompts", "completions")
@@ -61,7 +61,7 @@ class Rules:
 @dataclass(frozen=True, slots=True)
 class ServerSettings:
     name: str
-    target: Target
+    target: Target | App
     rules: Rules = Rules()
     tools: Mapping[str, Rules] = field(default_factory=dict)
     """Rules for single tools. For a parameter that both name, they replace the server's."""

@@ -1,6 +1,6 @@
 """`require`: the claims that a caller must have."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,12 +23,14 @@ class Requirement:
         return [name for name, wanted in self.claims.items() if _held(caller, name).isdisjoint(wanted)]
 
 
-def _held(caller: Caller, name: str) -> set[str | None]:
-    if name != SCOPE:
-        return set(map(_spelt, _items(caller.claims.get(name))))
+def scopes_of(caller: Caller) -> set[str]:
     # RFC 9068 has `scope`, with spaces between the names. Entra writes the same under `scp`, and Okta a list.
     granted = [*_items(caller.claims.get(SCOPE)), *_items(caller.claims.get("scp"))]
     return {scope for each in granted if isinstance(each, str) for scope in each.split(" ")}
+
+
+def _held(caller: Caller, name: str) -> Set[str | None]:
+    return scopes_of(caller) if name == SCOPE else set(map(_spelt, _items(caller.claims.get(name))))
 
 
 def _items(claim: Any) -> list[Any]:

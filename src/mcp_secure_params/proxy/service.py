@@ -24,7 +24,7 @@ from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.rules.review import review
 from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import TransportError, error_response, notification
-from mcp_secure_params.transport.targets import Command, Target
+from mcp_secure_params.transport.targets import App, Command, Target
 from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.upstream import upstream_to
@@ -117,7 +117,7 @@ class Service:
             self.sessions.drop_idle()
 
 
-def _without_secrets(target: Target, settings: Settings) -> Target:
+def _without_secrets(target: Target | App, settings: Settings) -> Target | App:
     """A child inherits neither the sealing key nor any server's bound secret, under whatever name."""
     if not isinstance(target, Command):
         return target

@@ -35,6 +35,22 @@ class AdmittedCall:
     masker: Masker
 
 
+@dataclass(slots=True)
+class Handover:
+    """A call that the proxy in this process has admitted. It stands in for `secureArguments`, as no JSON value can."""
+
+    values: Json = field(repr=False)
+    masker: Masker
+    result: Json | None = field(default=None, repr=False)
+    """The tool's result, if it has run already."""
+
+    def call_of(self, function: "SecureFunction | None") -> AdmittedCall | None:
+        """The call to run `function` in, or None for an ordinary tool. Raises a refusal."""
+        if not self.values.keys() <= set(function.wire_names.values() if function else ()):
+            raise Refusal(Reason.UNDECLARED_VALUE, "The tool's secure parameters have changed; list the tools again")
+        return AdmittedCall(function, self.values, function.parse(self.values), self.masker) if function else None
+
+
 # The values travel beside the arguments and never among them, where a validation error would quote them.
 current_call: ContextVar[AdmittedCall | None] = ContextVar("current_call", default=None)
 

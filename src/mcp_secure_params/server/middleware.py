@@ -20,11 +20,18 @@ from mcp_secure_params.core.errors import INTERNAL_ERROR, INVALID_PARAMS, Reason
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.logs import masked_logs, protect_logs
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json, declares_extension, with_extensions
+from mcp_secure_params.core.protocol import (
+    EXTENSION,
+    SECURE_ARGUMENTS,
+    Json,
+    declares_extension,
+    with_extensions,
+    without,
+)
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.core.tool import SecureTool, compile_tool
-from mcp_secure_params.server.function import AdmittedCall, SecureFunction, current_call, is_async
+from mcp_secure_params.server.function import AdmittedCall, Handover, SecureFunction, current_call, is_async
 from mcp_secure_params.server.http import has_capable_session, headers_of, notes_for
 
 logger = logging.getLogger("mcp_secure_params.server")
@@ -111,6 +118,8 @@ class SecureMiddleware:
         params = ctx.params or {}
         if withheld is not None:
             params = {**params, SECURE_ARGUMENTS: withheld}
+        if isinstance(handover := params.get(SECURE_ARGUMENTS), Handover):
+            return await self._take_over(handover, replace(ctx, params=without(params, SECURE_ARGUMENTS)), call_next)
         name = tool_name(params)
         registered = await self._tools.called(name, ctx)
         if registered is None or registered.function is None:
@@ -143,6 +152,25 @@ class SecureMiddleware:
             except Exception as exception:
                 error = _as_error(exception, masker)
         raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
+
+    async def _take_over(self, handover: Handover, ctx: RequestContext, call_next: CallNext) -> HandlerResult:
+        if handover.result is not None:
+            return handover.result
+        name = (ctx.params or {})["name"]
+        registered = await self._tools.called(name, ctx)
+        token = current_call.set(None)
+        try:
+            current_call.set(call := handover.call_of(registered.function if registered else None))
+            if call and self._authorize is not None:
+                await check_authorized(self._authorize, name, call, ctx)
+            return await call_next(ctx)
+        except Refusal:
+            raise
+        except Exception as exception:
+            error = _as_error(exception, handover.masker)
+        finally:
+            current_call.reset(token)
+        raise MCPError(**error)
 
     async def _run(
         self, tool: SecureTool, call: AdmittedCall, params: Json, ctx: RequestContext, call_next: CallNext

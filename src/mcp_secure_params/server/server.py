@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
-from mcp.server import MCPServer
+from mcp.server import MCPServer, Server
 from mcp.server.context import ServerMiddleware
 from mcp.server.lowlevel.server import LifespanResultT
 from mcp.server.mcpserver.tools import Tool
+from opentelemetry import trace
 from pydantic.fields import FieldInfo
 from starlette.applications import Starlette
 
@@ -19,6 +21,9 @@ from mcp_secure_params.server.http import ResponseNotesMiddleware
 from mcp_secure_params.server.keys import round_sealer
 from mcp_secure_params.server.middleware import Authorize, Registered, RequestContext, SecureMiddleware
 from mcp_secure_params.server.resolvers import Resolvers
+
+being_imported: ContextVar[bool] = ContextVar("being_imported", default=False)
+"""Whether `mcp-secure-params serve` is importing the module that is running."""
 
 
 class _ToolsByName(dict[str, Registered]):
@@ -59,9 +64,17 @@ class SecureServer(MCPServer[LifespanResultT]):
         self._tools = _ToolsByName({tool.name: Registered.ordinary(tool.name) for tool in built})
         secure = SecureMiddleware(self._tools, round_sealer(name, options), on_collision, authorize, limits)
         super().__init__(name, *args, tools=built, middleware=[secure, *(middleware or ())], **options)
+        self.on_collision, self.authorize, self.limits = on_collision, authorize, limits
+        self._own_middleware = self.middleware[: self.middleware.index(secure) + 1]
+        self._own_handler = self.sdk_server.get_request_handler("tools/call")
         for fn in given:
             if not isinstance(fn, Tool):
                 self.add_tool(fn)
+
+    @property
+    def sdk_server(self) -> Server[LifespanResultT]:
+        """The SDK's low-level server, which dispatches this one's requests."""
+        return self._lowlevel_server
 
     def add_tool(
         self,
@@ -90,10 +103,38 @@ class SecureServer(MCPServer[LifespanResultT]):
         super().remove_tool(name)
         self._tools.pop(name, None)
 
+    def self_contained(self, name: str) -> tuple[Tool, SecureFunction | None] | None:
+        """The tool `name` and its secure function, if no code but the tool's own would take part in a call of it."""
+        tool, registered = self._tool_manager.get_tool(name), self._tools.get(name)
+        if tool is None or registered is None or tool.context_kwarg or tool.resolved_params:
+            return None
+        if tool.output_schema and tool.output_schema.get("type") != "object":
+            return None  # the SDK wraps such a result for legacy clients
+        if (registered.function and self.authorize) or self._watches_calls():
+            return None
+        return tool, registered.function
+
+    if not TYPE_CHECKING:  # type checkers keep the overloads of MCPServer.run
+
+        def run(self, *args, **options):
+            if being_imported.get():
+                raise RuntimeError('To serve this module, put its run() under `if __name__ == "__main__":`')
+            super().run(*args, **options)
+
     def streamable_http_app(self, **options: Any) -> Starlette:
         app = super().streamable_http_app(**options)
         app.add_middleware(ResponseNotesMiddleware)
         return app
+
+    def _watches_calls(self) -> bool:
+        """Whether the application has middleware, an extension, a handler or a tracer that sees each call."""
+        return (
+            self.middleware != self._own_middleware
+            or bool(self.sdk_server.extensions)
+            or self.sdk_server.get_request_handler("tools/call") is not self._own_handler
+            or type(self).call_tool is not MCPServer.call_tool
+            or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+        )
 
 
 def _check_resolvers(fn: Function) -> None:

@@ -34,6 +34,10 @@ class StdioServer:
         # Whatever else in this process prints now goes to stderr, and cannot corrupt the channel.
         self._output = os.dup(1)
         os.dup2(2, 1)
+        # Nor can it, or a child of it, read the client's messages.
+        self._input = os.dup(0)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
         self._unwritten = 0
         self._caught_up = asyncio.Event()
         self._reading = asyncio.Event()
@@ -44,7 +48,7 @@ class StdioServer:
         self._direct = _is_private_pipe(self._output)
         if self._direct:
             os.set_blocking(self._output, False)
-        self._polled = _is_private_pipe(0)
+        self._polled = _is_private_pipe(self._input)
         self.release("")
         if not self._polled:
             threading.Thread(target=self._read_in_thread, daemon=True).start()
@@ -54,14 +58,14 @@ class StdioServer:
         self._holds.add(reason)
         self._reading.clear()
         if self._polled:
-            self._loop.remove_reader(0)
+            self._loop.remove_reader(self._input)
 
     def release(self, reason: str) -> None:
         self._holds.discard(reason)
         if not self._holds and not self._reading.is_set():
             self._reading.set()
             if self._polled:
-                self._loop.add_reader(0, lambda: self._feed(_read_input()))
+                self._loop.add_reader(self._input, lambda: self._feed(_read_input(self._input)))
 
     async def send(self, message: Message) -> None:
         self._write(message)
@@ -95,7 +99,7 @@ class StdioServer:
 
         data = b"\n"
         while data and not self._loop.is_closed():
-            data = _read_input()
+            data = _read_input(self._input)
             asyncio.run_coroutine_threadsafe(feed(data), self._loop).result()
 
     def _write(self, message: Message) -> None:
@@ -132,12 +136,12 @@ def _is_private_pipe(descriptor: int) -> bool:
     return sys.platform != "win32" and is_pipe and not os.path.samestat(found, os.fstat(2))
 
 
-def _read_input() -> bytes:
+def _read_input(descriptor: int) -> bytes:
     while True:
         try:
-            return os.read(0, _READ_BYTES)
+            return os.read(descriptor, _READ_BYTES)
         except BlockingIOError:  # whoever shares the stream made it non-blocking
-            select.select([0], [], [])
+            select.select([descriptor], [], [])
         except OSError:
             return b""
 

@@ -54,6 +54,27 @@ class Url:
 
 
 Target = Command | Url
+"""A server in another process."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class App:
+    """A `SecureServer` to import and run in this process. `module` is looked for in `directory` first."""
+
+    module: str
+    name: str
+    directory: str
+
+    def __repr__(self) -> str:
+        return f"{self.module}:{self.name}"
+
+    @classmethod
+    def parse(cls, text: str, directory: PurePath) -> "App":
+        """Read `MODULE:NAME` or `FILE.py:NAME`. Raises ValueError."""
+        module, _, name = text.strip().rpartition(":")
+        if not (name.isidentifier() and (module.endswith(".py") or all(map(str.isidentifier, module.split("."))))):
+            raise ValueError("write MODULE:NAME, such as orders:server for the variable `server` of orders.py")
+        return cls(module, name, str(directory))
 
 
 def is_loopback(host: str) -> bool:

@@ -1,5 +1,6 @@
 """The ways to a server: one kind of `Upstream` for each kind of target."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from functools import singledispatch
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.transport.connection import Connection, Receiver
 from mcp_secure_params.transport.stdio_client import StdioConnection
-from mcp_secure_params.transport.targets import Command, Url
+from mcp_secure_params.transport.targets import App, Command, Url
+
+_APP_CONNECTION = "mcp_secure_params.app.connection"
 
 ServerLog = Callable[[str], None]
 """Takes the lines that a child writes to its log."""
@@ -70,5 +73,22 @@ class HttpUpstream(Upstream):
         return str(self.url)
 
 
+@dataclass
+class AppUpstream(Upstream):
+    """A `SecureServer` in this process."""
+
+    app: App
+    limits: Limits
+
+    async def connect(self, receiver: Receiver) -> Connection:
+        # It is loaded by name, since it needs the SDK and nothing here may.
+        connection: Connection = await importlib.import_module(_APP_CONNECTION).connect(self.app, receiver)
+        return connection
+
+    def __str__(self) -> str:
+        return str(self.app)
+
+
+upstream_to.register(App, lambda app, limits, log: AppUpstream(app, limits))
 upstream_to.register(Command, ChildUpstream)
 upstream_to.register(Url, lambda url, limits, log: HttpUpstream(url, limits))

@@ -32,6 +32,7 @@ from mcp_secure_params.upstream.eras import (
     without_meta,
     without_tasks,
 )
+from mcp_secure_params.upstream.origin import current_origin
 
 # Each handler masks its own result. An error, or any other member of a response, is masked in one place.
 _PLAIN_RESULT = frozenset({"jsonrpc", "id", "result"})
@@ -64,6 +65,7 @@ class Relay:
         call = Call(policy.settings.name, request.caller, request.params, request.headers, time.time())
         observers = self._observers if request.method == "tools/call" else ()
         started = time.perf_counter()
+        current_origin.set(request)
         try:
             self.in_flight.enter(request, policy.limits)
             for observer in observers:

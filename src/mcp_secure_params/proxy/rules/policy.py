@@ -16,7 +16,7 @@ from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.proxy.rules.doors import Doors
 from mcp_secure_params.proxy.rules.ruled_tool import MisfitValue, RuledTool
 from mcp_secure_params.proxy.rules.sources import Sources
-from mcp_secure_params.transport.targets import Url
+from mcp_secure_params.transport.targets import App, Url
 from mcp_secure_params.upstream.background import log
 
 # Compiling a tool takes a fraction of a millisecond, so other callers get a turn after this many.
@@ -101,6 +101,8 @@ class Policy:
 def _credentials(settings: ServerSettings) -> list[str]:
     """What a server might repeat of the credentials that it is reached or started with."""
     target = settings.target
+    if isinstance(target, App):
+        return []
     if isinstance(target, Url):
         return credentials_in(target.url, target.headers)
     return credentials_of_child(target.argv, target.env, without(dict(os.environ), *target.withheld))
