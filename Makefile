@@ -11,7 +11,7 @@ demo: .venv/.base
 test: lint
 	$(BIN)/pytest -m "not system"
 
-test-system: .venv/.dev tests/system/node_modules/.installed
+test-system: .venv/.dev .venv-atlassian/.installed tests/system/node_modules/.installed
 	$(BIN)/pytest -m system
 
 bench: .venv/.dev
@@ -40,6 +40,11 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[dev]"
 	@touch $@ .venv/.base
+
+.venv-atlassian/.installed: tests/system/profiles/atlassian-requirements.txt
+	$(PYTHON) -m venv .venv-atlassian
+	.venv-atlassian/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 .venv-node/bin/node:
 	$(NPM_QUIET) tests/system/install_node.sh "$(CURDIR)/.venv-node"
