@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.cli.running import PATIENT, TEXT, assert_one_line, listing, run, scripted_entry, seen, tool
 from tests.support.processes import ROOT, free_port, program
 from tests.support.proxy import scripted_command, scripted_server
@@ -59,14 +60,14 @@ def test_a_result_keeps_its_tenant_and_loses_its_secrets(url):
     done = call(
         url, saying(f"東京-acme {SECRET} bearer-canary"), flags=("--header", "Authorization: Bearer bearer-canary")
     )
-    assert (done.returncode, done.stdout) == (0, "東京-acme *** ***\n")
+    assert (done.returncode, done.stdout) == (0, f"東京-acme {MARKER} {MARKER}\n")
 
 
 def test_of_an_entry_s_variables_only_credentials_are_masked(tmp_path):
     entry = scripted_entry(env={"DB_PASSWORD": "hunter2", "USE_AUTH": "true", "TOKEN_FILE": "/run/t"})
     (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
     done = run("call", file, "--tool", "plain", "--arguments", json.dumps({"script": [saying("hunter2 true /run/t")]}))
-    assert done.stdout == "*** true /run/t\n"
+    assert done.stdout == f"{MARKER} true /run/t\n"
 
 
 def test_a_tool_error_exits_1_without_any_secure_value(url):
@@ -84,7 +85,7 @@ def test_a_refusal_is_one_masked_line_and_json_has_it_whole(url):
 def test_a_value_under_a_misspelt_name_is_masked(url):
     arguments = json.dumps({"script": [saying(SECRET)]})
     done = run("call", url, "--tool", "query", "--arguments", arguments, "--secure", json.dumps({"tokn": SECRET}))
-    assert done.stdout == "***\n"
+    assert done.stdout == f"{MARKER}\n"
 
 
 def test_a_result_cannot_drive_the_terminal(url):

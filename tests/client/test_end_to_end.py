@@ -13,6 +13,7 @@ from mcp.types import ElicitResult
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Reason, SecureClient
+from mcp_secure_params.core.masking import MARKER
 from tests.client import shop
 from tests.client.marker_run import CALLS
 from tests.support.processes import ROOT
@@ -38,7 +39,7 @@ async def test_a_thousand_overlapping_calls_each_reach_their_own_tenant(targets,
 
     async with SecureClient(targets[target], bind={"api_key": api_key}, mode=mode) as client:
         texts = await asyncio.gather(*map(call, range(1000)))
-    assert texts == [f"item-{number} of tenant-{number % 100} with ***" for number in range(1000)]
+    assert texts == [f"item-{number} of tenant-{number % 100} with {MARKER}" for number in range(1000)]
 
 
 @pytest.mark.parametrize("target", ["in process", "http"])
@@ -82,7 +83,7 @@ async def test_a_legacy_server_in_the_same_process_cannot_show_a_secret_in_a_que
     options = {"pin": ["token"], "mode": "legacy", "elicitation_callback": answer}
     async with SecureClient(plain, bind={"token": SecretStr("CANARY-token")}, **options) as client:
         await client.call_tool("login", progress_callback=on_progress)
-    assert sorted(seen) == ["Trying ***", "Use ***?"]
+    assert sorted(seen) == [f"Trying {MARKER}", f"Use {MARKER}?"]
 
 
 def test_a_marker_is_in_no_log_span_exception_or_error_whatever_the_outcome():

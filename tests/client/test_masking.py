@@ -10,6 +10,7 @@ from mcp.types import CallToolResult, ElicitResult, Request, Result
 from pydantic import SecretStr, TypeAdapter
 
 from mcp_secure_params import CallRefused, Reason, SecureClient
+from mcp_secure_params.core.masking import MARKER
 from tests.client.raw_server import Failure, raw_server, schema, text, tool
 from tests.support.wire import LEGACY
 
@@ -25,15 +26,15 @@ async def test_a_result_keeps_its_data_and_loses_its_secrets(every_wire):
     every_wire.on_call(lambda _: text(ECHO, structuredContent={"auth": base64.b64encode(TOKEN.encode()).decode()}))
     async with SecureClient(every_wire.target, bind=BOUND) as client:
         result = await client.call_tool("echo")
-    assert result.content[0].text == f"{TENANT} ***"
-    assert result.structured_content == {"auth": "***"}
+    assert result.content[0].text == f"{TENANT} {MARKER}"
+    assert result.structured_content == {"auth": MARKER}
 
 
 async def test_a_value_that_the_schema_calls_secret_is_one_without_a_wrapper(server):
     server.tools = [tool("echo", schema(), schema("token", token={"type": "string", "writeOnly": True}))]
     server.on_call(lambda _: text(TOKEN))
     async with SecureClient(server.target, bind={"token": TOKEN}) as client:
-        assert (await client.call_tool("echo")).content[0].text == "***"
+        assert (await client.call_tool("echo")).content[0].text == MARKER
 
 
 async def test_errors_of_both_kinds_lose_every_value(every_wire):
@@ -69,7 +70,7 @@ async def test_progress_loses_secrets_and_log_notifications_lose_every_value(eve
     async with SecureClient(every_wire.target, bind=BOUND, logging_callback=on_log) as client:
         await client.call_tool("echo", progress_callback=on_progress)
         await client.list_tools()
-    assert seen == {"progress": f"{TENANT} ***", "log": "*** ***"}
+    assert seen == {"progress": f"{TENANT} {MARKER}", "log": "*** ***"}
 
 
 async def test_a_request_for_input_loses_secrets(every_wire):
@@ -90,11 +91,11 @@ async def test_a_request_for_input_loses_secrets(every_wire):
     async with SecureClient(every_wire.target, bind=BOUND, elicitation_callback=answer) as client:
         await client.call_tool("echo")
         await client.list_tools()
-    assert asked == [f"{TENANT} ***"]
+    assert asked == [f"{TENANT} {MARKER}"]
 
 
 async def test_a_result_that_masking_would_break_fails_the_call(server):
-    server.tools = [{**TOOLS[0], "outputSchema": schema(token={"minLength": 8})}]
+    server.tools = [{**TOOLS[0], "outputSchema": schema(token={"pattern": "^CANARY"})}]
     server.on_call(lambda _: text("", structuredContent={"token": TOKEN}))
     async with SecureClient(server.target, bind=BOUND) as client:
         with pytest.raises(CallRefused) as raised:
@@ -159,7 +160,7 @@ class Tasks(ClientExtension):
         return CallToolResult.model_validate((await context.session.send_request(request, TypeAdapter(Any)))["result"])
 
 
-@pytest.mark.parametrize(("failed", "shown"), [(False, f"{TENANT} ***"), (True, "*** ***")])
+@pytest.mark.parametrize(("failed", "shown"), [(False, f"{TENANT} {MARKER}"), (True, "*** ***")])
 async def test_the_outcome_of_a_task_is_masked_like_a_result(server, failed, shown):
     server.tools = TOOLS
     server.on_call(lambda _: {"resultType": "task", "taskId": "1"})
@@ -184,4 +185,4 @@ async def test_a_reply_of_five_megabytes_arrives_whole_but_for_its_secret(server
     server.tools = TOOLS
     server.on_call(lambda _: text("x" * 5_000_000 + TOKEN))
     async with SecureClient(server.target, bind=BOUND) as client:
-        assert (await client.call_tool("echo")).content[0].text == "x" * 5_000_000 + "***"
+        assert (await client.call_tool("echo")).content[0].text == "x" * 5_000_000 + MARKER

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.search import WINDOW
+from mcp_secure_params.core.finder import WINDOW
+from mcp_secure_params.core.masking import MARKER, Masker
 
 SECRETS = st.text(st.characters(codec="utf-8", exclude_characters="*"), min_size=8, max_size=24).filter(str.strip)
 
@@ -19,14 +19,14 @@ def text_result(text, **more):
 @given(SECRETS, st.sampled_from([str, json.dumps, repr, quote, quote_plus, lambda text: json.dumps(json.dumps(text))]))
 def test_a_secret_is_masked_however_it_is_escaped(secret, escape):
     masked = Masker([secret]).result(text_result(f"<{escape(secret)}>"))["content"][0]["text"]
-    assert "***" in masked and escape(secret) not in masked
+    assert MARKER in masked and escape(secret) not in masked
 
 
 @given(
     SECRETS, st.binary(max_size=5), st.binary(max_size=5), st.sampled_from([base64.b64encode, base64.urlsafe_b64encode])
 )
 def test_a_secret_is_masked_at_any_place_inside_base64(secret, before, after, encode):
-    left, _, right = Masker([secret]).message(encode(before + secret.encode() + after).decode()).partition("***")
+    left, _, right = Masker([secret]).message(encode(before + secret.encode() + after).decode()).partition(MARKER)
     assert len(left) <= len(before) * 4 // 3 + 1 and len(right.rstrip("=")) <= len(after) * 4 // 3 + 2
 
 
@@ -47,7 +47,7 @@ def test_two_masked_keys_stay_two_and_a_secret_number_is_masked():
     masked = Masker(["secret-1", "secret-2", 12345678]).result(
         {"structuredContent": {"secret-1": 1, "secret-2": 12345678}}
     )
-    assert masked == {"structuredContent": {"***": 1, "***#2": "***"}}
+    assert masked == {"structuredContent": {MARKER: 1, f"{MARKER}#2": MARKER}}
 
 
 @pytest.mark.parametrize("text", ["tenant-a is data", "half a pair \ud83d"])
@@ -69,30 +69,30 @@ FRAGMENTS = st.lists(st.sampled_from(["ab", "c", " ", "-", "\ud83d", "\xe9", "01
 @given(st.lists(FRAGMENTS, max_size=3), st.lists(FRAGMENTS, max_size=4), st.sampled_from([0, WINDOW - 20]))
 def test_a_value_is_masked_among_many_wherever_it_is_masked_among_few(secrets, others, padding):
     text = "." * padding + "".join([*others, *secrets])
-    few = Masker(secrets).message(text)
+    few = Masker(secrets).text(text)
     for masker in (Masker([*secrets, *MANY]), Masker(secrets[:1], (), Masker([*secrets[1:], *MANY]))):
         left = iter(few.replace("*", ""))
         # It may hide more, where a value overlaps itself.
-        assert all(char in left for char in masker.message(text).replace("*", ""))
-        assert masker.message(text).startswith(few.partition("*")[0])
+        assert all(char in left for char in masker.text(text).replace("*", ""))
+        assert masker.text(text).startswith(few.partition("*")[0])
 
 
 def test_ten_thousand_secrets_are_masked_as_text_keys_and_numbers_in_a_large_reply():
     secrets, filler = [f"secret/{number:05}" for number in range(10_000)], "nothing secret here. " * 200_000
     data = {"keys": dict.fromkeys(secrets, 12345678), "text": filler + " ".join(secrets)}
     masked = Masker(secrets, (), Masker([12345678])).result({"structuredContent": data})["structuredContent"]
-    assert masked["text"] == filler + " ".join(["***"] * 10_000)
-    assert list(masked["keys"].values()) == ["***"] * 10_000 and "secret" not in "".join(masked["keys"])
+    assert masked["text"] == filler + " ".join([MARKER] * 10_000)
+    assert list(masked["keys"].values()) == [MARKER] * 10_000 and "secret" not in "".join(masked["keys"])
 
 
 def test_a_text_in_which_many_secrets_overlap_without_end_is_masked_whole():
-    assert Masker(["a" * length for length in range(8, 1000)]).message("<" + "a" * 5_000_000 + ">") == "***"
+    assert Masker(["a" * length for length in range(8, 1000)]).message("<" + "a" * 5_000_000 + ">") == MARKER
 
 
 def test_a_tasks_state_holds_no_value_and_its_result_is_masked_as_any_other():
     masker, said, noon = Masker(["hunter2"], ["12"]), "12 hunter2", "2027-01-02T12:00:00Z"
     task = {"taskId": "12", "createdAt": noon, "statusMessage": said, "result": text_result(said)}
-    masked = {"taskId": "12", "createdAt": noon, "statusMessage": "*** ***", "result": text_result("12 ***")}
+    masked = {"taskId": "12", "createdAt": noon, "statusMessage": "*** ***", "result": text_result(f"12 {MARKER}")}
     assert masker.task(task) == masker.params("notifications/tasks", task) == masked
     assert masker.result({"resultType": "task", **task}) == {"resultType": "task", **masked}
     assert masker.task({"createdAt": said, "result": said}) == {"createdAt": "*** ***", "result": "*** ***"}

@@ -19,6 +19,7 @@ from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Secure, SecureClient
+from mcp_secure_params.core import masking
 from mcp_secure_params.integrations.fastmcp import SecureFastMCP
 
 MARKER = "MARKER-5d1e-value"
@@ -184,7 +185,9 @@ async def test_a_response_cache_keeps_tenants_apart_and_stores_no_secret(cache_o
         for tenant in "abab":
             with client.bound({"tenant": tenant}):
                 await client.list_tools()
-                assert (await client.call_tool("counted", {"item": "x"})).content[0].text == f"x of {tenant} with ***"
+                assert (await client.call_tool("counted", {"item": "x"})).content[
+                    0
+                ].text == f"x of {tenant} with {masking.MARKER}"
     assert runs == ["a", "b"]
 
 

@@ -12,14 +12,14 @@ from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import Field
 
 from mcp_secure_params import Secure
-from mcp_secure_params.core.masking import Masker
+from mcp_secure_params.core.masking import MARKER, Masker
 from mcp_secure_params.integrations.fastmcp import SecureFastMCP
 from tests.server.conftest import ENVIRONMENT
 from tests.support.processes import ROOT, free_port, listening
 from tests.support.wire import CAPABLE, EXTENSION, connect
 
 VALUES = {"tenant": "MARKER-tenant-7f3a", "token": "MARKER-token-91c4"}
-DONE = f"worker: {VALUES['tenant'][::-1]} with ***"
+DONE = f"worker: {VALUES['tenant'][::-1]} with {MARKER}"
 ACCEPT = {"action": "accept", "content": {"ok": True}}
 WITH_TASKS = {"elicitation": {}, "extensions": {EXTENSION: {}, "io.modelcontextprotocol/tasks": {}}}
 
@@ -86,7 +86,7 @@ def test_a_tasks_progress_is_masked(wire):
 def test_a_task_that_asks_for_input_resumes_with_its_own_values(wire):
     task_id = start(wire, "ask")
     ((key, request),) = poll(wire, task_id)["inputRequests"].items()
-    assert request["params"]["message"] == "Use ***?"
+    assert request["params"]["message"] == f"Use {MARKER}?"
     wire.request(
         "tasks/update", {"taskId": task_id, "inputResponses": {key: ACCEPT}, "secureArguments": {"tenant": "b"}}
     )

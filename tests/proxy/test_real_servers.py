@@ -12,6 +12,7 @@ from toolbox_core.protocol import Protocol
 
 from mcp_secure_params import SecureClient
 from mcp_secure_params.core.errors import Reason
+from mcp_secure_params.core.masking import MARKER
 from tests.client.git_server import repository
 from tests.support.deployment import until
 from tests.support.fronts import MODES, every_front, front, text_of
@@ -97,11 +98,11 @@ async def test_the_proxy_and_the_host_each_supply_a_value_to_our_server(fleet, u
     monkeypatch.chdir(ROOT)
     with front(transport, fleet[upstream], "--bind-secret", "token=TOKEN", env={"TOKEN": TOKEN}) as target:
         async with SecureClient(target, bind=values, mode=MODES[era], elicitation_callback=confirm) as client:
-            assert text_of(await client.call_tool("leak", {"how": "result"})) == "tenant acme token ***"
+            assert text_of(await client.call_tool("leak", {"how": "result"})) == f"tenant acme token {MARKER}"
             assert text_of(await client.call_tool("routed")) == "eu-west"
             if era == MODERN or "stateless" not in upstream:  # a stateless server has no way to ask a legacy client
                 assert text_of(await client.call_tool("delete")) == "accept acme"
-                assert asked == ["Delete acme with ***?"]
+                assert asked == [f"Delete acme with {MARKER}?"]
 
 
 @pytest.fixture(scope="module")

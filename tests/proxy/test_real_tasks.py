@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.deployment import ASKABLE, KEY, Replica, until
 from tests.support.issuer import Issuer
 from tests.support.processes import ROOT, free_port, listening
@@ -14,7 +15,7 @@ from tests.support.wire import EXTENSION, LEGACY, MODERN
 
 SERVER = [sys.executable, "-I", str(ROOT / "tests/system/task_server.py")]
 TENANT, TOKEN = "MARKER-tenant-7f3a", "MARKER-token-91c4"
-DONE = f"worker: {TENANT[::-1]} with ***"
+DONE = f"worker: {TENANT[::-1]} with {MARKER}"
 ACCEPT = {"action": "accept", "content": {"ok": True}}
 
 
@@ -89,7 +90,7 @@ def test_a_tasks_progress_is_masked_and_its_caller_can_cancel_it(alice):
 def test_only_its_caller_in_its_tenant_can_touch_a_task(proxy, issuer, alice, who, org):
     task_id = start(alice, "ask")
     ((key, question),) = poll(alice, task_id)["inputRequests"].items()
-    assert question["params"]["message"] == "Use ***?"
+    assert question["params"]["message"] == f"Use {MARKER}?"
     update = {"taskId": task_id, "inputResponses": {key: ACCEPT}}
     attempts = {
         "tasks/get": {"taskId": task_id},

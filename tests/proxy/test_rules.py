@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.deployment import until
 from tests.support.proxy import TRANSPORTS, proxy_command, scripted_command, scripted_server, through_proxy
 from tests.support.scripted import TEXT, journal, note, seen, tool
@@ -209,11 +210,11 @@ def test_a_secret_is_masked_on_every_way_back(wire, name):
     result = {"content": [{"type": "text", "text": text}, blob], "structuredContent": {SECRET: [SECRET]}}
     script = [["progress", {"progress": 1, "message": text}], ["result", result]]
     reply = wire.call(name, {"script": script}, _meta={"progressToken": 1})
-    assert reply.text.count("***") == 6 and reply.result["structuredContent"] == {"***": ["***"]}
-    assert base64.b64decode(reply.result["content"][1]["resource"]["blob"]) == b"***"
+    assert reply.text.count(MARKER) == 6 and reply.result["structuredContent"] == {MARKER: [MARKER]}
+    assert base64.b64decode(reply.result["content"][1]["resource"]["blob"]) == MARKER.encode()
     assert reply.notifications[-1]["params"]["message"] == reply.text
     error = wire.call(name, {"script": [["error", {"code": 1, "message": text, "data": [SECRET]}]]}).error
-    assert error == {"code": 1, "message": reply.text, "data": ["***"]}
+    assert error == {"code": 1, "message": reply.text.replace(MARKER, "***"), "data": ["***"]}
 
 
 def test_a_member_beside_the_result_arrives_masked(wire):

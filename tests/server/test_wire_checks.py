@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 from jsonschema import Draft202012Validator
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.wire import ABSENT, EXTENSION, MODERN
 
 ACCOUNT = "12345678-1234-5678-1234-567812345678"
@@ -165,7 +166,7 @@ def test_capable_and_plain_clients_each_get_their_own_private_list(fleet, transp
 def test_a_confirmation_for_one_tenant_cannot_be_spent_on_another(wire, refused):
     values = {"tenant_id": "a", "token": "hunter2-hunter2"}
     asked = wire.call("delete", {}, values).result
-    assert asked["inputRequests"]["confirm"]["params"]["message"] == "Delete a with ***?"
+    assert asked["inputRequests"]["confirm"]["params"]["message"] == f"Delete a with {MARKER}?"
     retry = {"inputResponses": {"confirm": ACCEPT}, "requestState": asked["requestState"]}
     refused(wire.call("delete", {}, values | {"tenant_id": "b"}, **retry), "invalid_state")
     refused(wire.call("delete", {}, values, inputResponses=retry["inputResponses"]), "invalid_state")
@@ -177,5 +178,5 @@ def test_a_confirmation_for_one_tenant_cannot_be_spent_on_another(wire, refused)
 def test_a_legacy_elicitation_is_masked_and_its_answer_arrives(wire):
     wire.answer = lambda request: ACCEPT
     reply = wire.call("delete", {}, {"tenant_id": "a", "token": "hunter2-hunter2"})
-    assert [request["params"]["message"] for request in reply.requests] == ["Delete a with ***?"]
+    assert [request["params"]["message"] for request in reply.requests] == [f"Delete a with {MARKER}?"]
     assert reply.text == "accept a"

@@ -2,6 +2,7 @@
 
 import json
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.wire import META
 
 TENANT, TOKEN = "MARKER-tenant-7f3a", "MARKER-token-91c4"
@@ -15,12 +16,12 @@ def leak(wire, how, values=VALUES, **arguments):
 
 def test_a_result_keeps_the_tenant_and_loses_the_secret(wire):
     result = leak(wire, "result").result
-    assert result["content"][0]["text"] == result["structuredContent"]["result"] == f"tenant {TENANT} token ***"
+    assert result["content"][0]["text"] == result["structuredContent"]["result"] == f"tenant {TENANT} token {MARKER}"
 
 
 def test_a_secret_inside_a_structured_value_is_masked(wire):
     scope = {"tenant": "a", "region": {"code": "us"}, "password": TOKEN}
-    assert wire.call("search", {"filter": {"region": {"code": "eu"}}}, {"scope": scope}).text == "eu a us ***"
+    assert wire.call("search", {"filter": {"region": {"code": "eu"}}}, {"scope": scope}).text == f"eu a us {MARKER}"
 
 
 def test_a_tool_error_loses_every_value(wire):
@@ -35,7 +36,7 @@ def test_a_protocol_error_from_the_tool_loses_every_value(wire):
 
 def test_progress_loses_the_secret_and_a_log_message_loses_every_value(wire):
     progress, log = (notification["params"] for notification in leak(wire, "notifications").notifications)
-    assert (progress["progressToken"], progress["message"]) == ("p", f"tenant {TENANT} token ***")
+    assert (progress["progressToken"], progress["message"]) == ("p", f"tenant {TENANT} token {MARKER}")
     assert "tenant *** token ***" in json.dumps(log["data"])
 
 

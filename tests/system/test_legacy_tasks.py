@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.deployment import KEY, Replica, until
 from tests.support.issuer import Issuer
 from tests.support.proxy import TRANSPORTS, through_proxy
@@ -40,7 +41,7 @@ def test_a_secret_is_in_no_response_notification_or_question_of_a_task(everythin
         task_id = start(wire, ambiguous=True)
         until(lambda: '"***"' in wire.request("tasks/get", {"taskId": task_id}).result.get("statusMessage", ""))
         report = wire.request("tasks/result", {"taskId": task_id})
-        assert "Research Report: *** (historical)" in report.text
+        assert f"Research Report: {MARKER} (historical)" in report.text
         assert listed(wire) == [task_id]
     (question,) = questions
     assert question["_meta"][RELATED] == report.result["_meta"][RELATED] == {"taskId": task_id}

@@ -8,6 +8,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp_types import CreateMessageResult, ElicitResult, ListRootsResult, Root, TextContent
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.fronts import MODES, every_front, front, text_of
 from tests.support.node import node_program, node_script
 from tests.support.processes import ROOT
@@ -172,6 +173,6 @@ def test_the_servers_environment_has_no_bound_secret_and_no_sealing_key(everythi
     command = proxy_command(everything["stdio"], "--bind-secret", "message=API_KEY")
     with connect(command, era, env={"PATH": os.defpath, "PLAIN": "inherited", **hidden}) as wire:
         environment = json.loads(wire.call("get-env", {}).text)
-        assert wire.call("echo", {}).text == "Echo: ***"
+        assert wire.call("echo", {}).text == f"Echo: {MARKER}"
     assert environment["PLAIN"] == "inherited" and not environment.keys() & hidden.keys()
     assert "MARKER" not in json.dumps(wire.received)

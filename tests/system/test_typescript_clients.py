@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.node import node_script
 from tests.support.processes import ROOT, free_port, listening, toolbox_server
 from tests.support.proxy import TRANSPORTS, http_proxy, proxy_command
@@ -63,7 +64,7 @@ def test_a_secure_tool_of_toolbox_works_through_a_bound_value(run, toolbox):
 
 def test_our_server_asks_the_client_and_answers_in_its_output_schema(run, fleet):
     seen = run(fleet, ["--bind", "tenant_id=acme", "--bind", "token=MARKER-token"], ("delete", {}))
-    assert seen["questions"] == ["Delete acme with ***?"]
+    assert seen["questions"] == [f"Delete acme with {MARKER}?"]
     assert seen["results"][0]["structuredContent"] == {"result": "accept acme"}
 
 

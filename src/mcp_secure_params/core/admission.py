@@ -10,6 +10,7 @@ import msgspec
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.headers import check_headers
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
+from mcp_secure_params.core.masking import MARKER, holds_marker
 from mcp_secure_params.core.names import ProtocolKeys, fold, quote
 from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json
 from mcp_secure_params.core.spellings import texts_in
@@ -72,7 +73,14 @@ def admit(
 
 
 def check_arguments(tool: SecureTool, arguments: Json) -> None:
-    """The last check, for a tool that rules changed: its server might read an unlisted argument as a ruled one."""
+    """The last checks, of faults that the model can correct. Raises a refusal."""
+    if arguments and holds_marker(arguments):
+        raise Refusal(
+            Reason.MASKED_VALUE,
+            f"The arguments hold {MARKER}, which stands where a secret was removed from a result. Using it could "
+            "overwrite the real value. Leave that part out, or change only the parts around it",
+        )
+    # Where rules changed a tool, its server might read an unlisted argument as a ruled one.
     if tool.admits_extra is None or tool.public_names.issuperset(arguments):
         return
     for key in arguments:

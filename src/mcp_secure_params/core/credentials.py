@@ -28,7 +28,7 @@ def _set(words: str) -> frozenset[str]:
 
 # A name that ends in one of these is a credential's. Some are written without a break, as in PGPASSWORD.
 _ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "apikey", "accesskey")
-_LAST_WORDS = _set("auth authorization authentication bearer cookie dsn jwt pass pat pwd")
+_LAST_WORDS = _set("auth authorization authentication bearer cookie dsn jwt otp pass passcode pat pin pwd")
 _KINDS_OF_KEY = _set("api access private secret auth license signing subscription encryption master")
 # Tokens that mark a place in a list.
 _BOOKMARKS = _set("page next pagination continuation cursor sync resume progress idempotency skip start")

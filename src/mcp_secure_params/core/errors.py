@@ -28,6 +28,7 @@ class Reason(StrEnum):
     UNAUTHORIZED = "unauthorized"
     UNKNOWN_ARGUMENT = "unknown_argument"
     OUT_OF_BOUNDS = "out_of_bounds"
+    MASKED_VALUE = "masked_value"
     UNMASKABLE_RESULT = "unmaskable_result"
     CLOSED_METHOD = "closed_method"
     LIMIT = "limit"
@@ -43,7 +44,7 @@ _CODES = {
     Reason.CLOSED_METHOD: METHOD_NOT_FOUND,
 }
 # Faults in ordinary arguments. They are reported as tool errors, so that the model can correct them.
-TOOL_ERRORS = frozenset({Reason.UNKNOWN_ARGUMENT, Reason.OUT_OF_BOUNDS})
+TOOL_ERRORS = frozenset({Reason.UNKNOWN_ARGUMENT, Reason.MASKED_VALUE, Reason.OUT_OF_BOUNDS})
 
 
 class Refusal(Exception):

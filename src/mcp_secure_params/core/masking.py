@@ -1,31 +1,42 @@
 """Takes secure values out of what comes back.
 
-A secret is masked everywhere. Other secure text is masked in errors and logs only, since in a successful result a
-tenant id is data.
+A `Masker` holds a call's values, which are of two kinds. A secret, with its parts (`credentials.py`), is masked
+everywhere. Any other value is masked in errors and logs only, since in a successful result a tenant id is data.
+
+To mask a message, a `Finder` (`finder.py`) first tells whether any spelling (`spellings.py`) of a value may be in it.
+If none can be, the message is returned as it is. Otherwise a walk copies it, and replaces each place that the finder
+reports. The walk knows the protocol, and leaves its words and its opaque tokens alone.
+
+In an error the replacement is `MASK`. In anything else it is `MARKER`, because a model may write a result back, and
+`holds_marker` then keeps it from overwriting real data. There, a secret that is as ordinary as `postgres` or `4711` is
+masked in text only: in a name, a number or an image it stands by chance.
+
+Masking never changes its input, and any thread may do it.
 """
 
 import base64
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
-from itertools import chain
 from typing import Any, TypeVar, cast
 
 import msgspec
 
+from mcp_secure_params.core.credentials import is_ordinary, names_credential, parts_of
+from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, Values
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.core.search import Search, TooTangled
-from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, spellings, texts_in, traces
+from mcp_secure_params.core.spellings import inside_base64, texts_in
 
 MASK = "***"
-# Up to this many values, or spellings of them, a search for each beats building an automaton for all.
-FEW_TEXTS, FEW_NEEDLES = 64, 256
-# Likewise up to this many bytes searched, counted once for each call whose values are sought.
-FEW_BYTES = 16 * 1024 * 1024
+# No ordinary text holds it, and no encoder changes what is between its brackets.
+MARKER = "[masked-secret-7f3a]"
+# A blob is text if this many characters at its start are UTF-8 without a NUL. Git judges a file by as many.
+SNIFFED_CHARACTERS = 8000
 
 T = TypeVar("T")
 
+# A masked blob has the marker inside its Base64.
+_MARKER_TRACES = (MARKER[1:-1].encode(), *inside_base64(MARKER.encode()))
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float, Decimal)
 # Under these keys the server's own data begins, and no word belongs to the protocol.
 _DATA_KEYS = frozenset({"structuredContent", "data"})
@@ -45,161 +56,31 @@ _KEYWORDS = frozenset(
 )
 # Nor may tenant 12 spoil the times of a task that was made at noon.
 _TIME_KEYS, _TIME = ("createdAt", "lastUpdatedAt"), re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)")
+# Under these keys stand names, which a client sends back or looks up.
+_NAME_KEYS = frozenset({"name", "mimeType", "uri", "uriTemplate", "required", "enum", "const", "$ref", "format"})
+# In a listing, only these keys hold what is written for a reader. All else is a name or a rule.
+_PROSE_KEYS = frozenset({"description", "title", "default", "examples"})
+_MEDIA, _NOT_TEXT = ("image/", "audio/", "video/", "application/pdf"), re.compile("[\0\udc80-\udcff]")
 # Pydantic quotes the two ends of a long input, and no search for the whole value would find them.
 _SHORTENED_INPUT = re.compile(r"(?<=input_value=).{1,30}\.\.\..{1,30}(?=, input_type=)")
-
-
-class _Needles:
-    """Every spelling of some values, and the search for them."""
-
-    def __init__(self, texts: Iterable[str], large: Collection["_Needles"] = ()) -> None:
-        """It also searches for the `large` groups, each of which keeps its own automaton."""
-        self.texts, self._large = set(texts), large
-        # The empty trace is in everything.
-        self._traces = [b""] if len(self.texts) > FEW_TEXTS else [*chain.from_iterable(map(traces, self.texts))]
-
-    @cached_property
-    def _whole_word(self) -> dict[str, bool]:
-        """Each spelling, and whether it counts only as a whole word. Most calls never need them."""
-        needles: dict[str, bool] = {}
-        for text in self.texts:
-            for needle in spellings(text):
-                needles[needle] = len(text) < MIN_INSIDE_WORD and needles.get(needle, True)
-        return needles
-
-    @cached_property
-    def _search(self) -> Search | None:
-        return Search(self._whole_word) if len(self._whole_word) > FEW_NEEDLES else None
-
-    def may_be_in(self, encoded: bytes) -> bool:
-        return any(map(encoded.__contains__, self._traces))
-
-    def mask(self, node: Any, in_data: bool = False) -> Any:
-        if isinstance(node, str):
-            return self.mask_text(node)
-        if isinstance(node, _SEQUENCES):
-            return [self.mask(item, in_data) for item in node]
-        if isinstance(node, dict):
-            return self._mask_object(node, in_data)
-        if in_data and isinstance(node, _NUMBERS):
-            text = str(node)
-            if text in self._whole_word or (self._large and any(text in each._whole_word for each in self._large)):
-                return MASK
-        return node
-
-    def _mask_object(self, node: Json, in_data: bool) -> Json:
-        masked: Json = {}
-        for key, value in node.items():
-            if in_data or key not in _PROTOCOL_KEYS:
-                if not in_data and (key in _OPAQUE_KEYS or (key in _TIME_KEYS and _TIME.fullmatch(str(value)))):
-                    masked[key] = value
-                    continue
-                name = self.mask_text(key)
-                while name != key and (name in masked or name in node):
-                    name += f"#{len(masked) + 1}"  # two masked keys must not become one
-                masked[name] = self.mask(value, in_data)
-            elif isinstance(value, str) and key in _KEYWORD_KEYS and value in _KEYWORDS:
-                masked[key] = value
-            elif isinstance(value, str) and (key == "blob" or (key == "data" and "mimeType" in node)):
-                masked[key] = self._mask_binary(value)
-            else:
-                masked[key] = self.mask(value, key in _DATA_KEYS)
-        return masked
-
-    def _mask_binary(self, encoded: str) -> str:
-        try:
-            text = base64.b64decode(encoded, validate=True).decode(errors="surrogateescape")
-        except ValueError:
-            return self.mask_text(encoded)
-        masked = self.mask_text(text)
-        return encoded if masked is text else base64.b64encode(masked.encode(errors="surrogateescape")).decode()
-
-    def mask_text(self, text: str) -> str:
-        try:
-            spans = self._all_spans(text)
-        except TooTangled:
-            return MASK
-        if not spans:
-            return text
-        spans.sort()
-        # Values may overlap, and masking them in turn would leave the tail of the second.
-        pieces, done = [], 0
-        for start, end in spans:
-            if start >= done:
-                pieces += [text[done:start], MASK]
-            done = max(done, end)
-        return "".join(pieces) + text[done:]
-
-    def _all_spans(self, text: str) -> list[tuple[int, int]]:
-        if self._search is None:
-            spans = [span for needle in self._whole_word if needle in text for span in self._spans(needle, text)]
-        else:
-            spans = [
-                (start, start + len(needle))
-                for needle, start in self._search.places(text)
-                if not (self._whole_word[needle] and _inside_word(text, start, start + len(needle)))
-            ]
-        for group in self._large:
-            spans += group._all_spans(text)
-        return spans
-
-    def _spans(self, needle: str, text: str) -> Iterator[tuple[int, int]]:
-        start = text.find(needle)
-        while start >= 0:
-            end = start + len(needle)
-            if self._whole_word[needle] and _inside_word(text, start, end):
-                start = text.find(needle, start + 1)
-            else:
-                yield start, end
-                start = text.find(needle, end)
-
-
-def _inside_word(text: str, start: int, end: int) -> bool:
-    before = text[max(start - 3, 0) : start]
-    # The last character of an escape, as in "\n" or "%20", is not part of a word.
-    after_escape = before[-2:-1] == "\\" or before[-3:-2] == "%"
-    joined_left = before[-1:].isalnum() and text[start].isalnum() and not after_escape
-    return joined_left or (text[end : end + 1].isalnum() and text[end - 1].isalnum())
-
-
-def _mask(node: T, groups: Collection[_Needles]) -> T:
-    """`node` itself if it holds no needle, or else a masked copy."""
-    if not groups:
-        return node
-    # One search of the encoded whole is far cheaper than a walk, and nearly always finds nothing.
-    try:
-        encoded = msgspec.json.encode(node)
-    except (UnicodeEncodeError, TypeError):
-        pass
-    else:
-        if len(groups) <= FEW_TEXTS or len(groups) * len(encoded) <= FEW_BYTES:
-            groups = [group for group in groups if group.may_be_in(encoded)]
-    if not groups:
-        return node
-    return cast(T, (next(iter(groups)) if len(groups) == 1 else _together(groups)).mask(node))
-
-
-def _together(groups: Collection[_Needles]) -> _Needles:
-    few = (text for group in groups if len(group.texts) <= FEW_TEXTS for text in group.texts)
-    return _Needles(few, [group for group in groups if len(group.texts) > FEW_TEXTS])
 
 
 class Masker:
     """Masks one call's values. It costs next to nothing until there is something to search."""
 
-    __slots__ = ("_all_needles", "_bases", "_others", "_secret_needles", "_secrets")
+    __slots__ = ("_all_values", "_bases", "_others", "_secret_values", "_secrets")
 
     def __init__(self, secrets: Iterable[Any] = (), others: Iterable[Any] = (), *bases: "Masker") -> None:
-        """It also masks what `bases` do. Their spellings are worked out once, however many maskers share them."""
+        """Masks `secrets`, the `others`, and what `bases` do. A base is prepared once, however many share it."""
         self._secrets = tuple(secrets)
         self._others = tuple(others)
         self._bases = bases
-        self._secret_needles: set[_Needles] | None = None
-        self._all_needles: set[_Needles] | None = None
+        self._secret_values: set[Values] | None = None
+        self._all_values: set[Values] | None = None
 
     @classmethod
     def merged(cls, maskers: Collection["Masker"]) -> "Masker":
-        """It masks what all of `maskers` do in one search, which is slow to prepare and quick to repeat."""
+        """One masker for the values of all `maskers`, which is slow to prepare and quick to repeat."""
         secrets = [secret for each in maskers for secret in each._secrets]
         others = [other for each in maskers for other in each._others]
         return cls(secrets, others, *{base for each in maskers for base in each._bases})
@@ -209,27 +90,27 @@ class Masker:
 
     def text(self, text: str) -> str:
         """An exception's message or a log line, without any secure value."""
-        return _mask(_SHORTENED_INPUT.sub(MASK, text) if "input_value=" in text else text, self._everything())
+        return self.error(_SHORTENED_INPUT.sub(MASK, text) if "input_value=" in text else text)
 
     def error(self, error: T) -> T:
         """A JSON-RPC error object, or the params of a log notification, without any secure value."""
-        return _mask(error, self._everything())
+        return _ErrorWalk.over(error, self._everything())
 
     def message(self, body: T) -> T:
         """The params of progress or of an input request, or any other part of a message, without secrets."""
-        return _mask(body, self._only_secrets())
+        return _Walk.over(body, self._only_secrets())
 
     def listing(self, page: T) -> T:
         """A page of tools, prompts or resources, without secrets."""
-        return self.message(page)
+        return _ListingWalk.over(page, self._only_secrets())
 
     def result(self, result: Json) -> Json:
         """A result without secrets and, if it is a tool error or a new task, without any secure value."""
         if result.get("resultType") == "task":
             return self.task(result)
         if result.get("isError"):
-            return _mask(result, self._everything())
-        return _mask(result, self._only_secrets()) if self._secrets or self._bases else result
+            return self.error(result)
+        return self.message(result) if self._secrets or self._bases else result
 
     def task(self, task: Json) -> Json:
         """A task's state without any secure value. Its result and questions are masked as they are without a task."""
@@ -246,14 +127,148 @@ class Masker:
             return self.task(params)
         return self.error(params) if method == "notifications/message" else self.message(params)
 
-    def _only_secrets(self) -> set[_Needles]:
-        if self._secret_needles is None:
-            own = {_Needles(texts_in(self._secrets))} if self._secrets else set()
-            self._secret_needles = own.union(*map(Masker._only_secrets, self._bases))
-        return self._secret_needles
+    def _only_secrets(self) -> set[Values]:
+        if self._secret_values is None:
+            own = {Values(_with_parts(self._secrets))} if self._secrets else set()
+            self._secret_values = own.union(*map(Masker._only_secrets, self._bases)) if self._bases else own
+        return self._secret_values
 
-    def _everything(self) -> set[_Needles]:
-        if self._all_needles is None:
-            own = {_Needles(texts_in(self._others))} if self._others else set()
-            self._all_needles = own.union(self._only_secrets(), *map(Masker._everything, self._bases))
-        return self._all_needles
+    def _everything(self) -> set[Values]:
+        if self._all_values is None:
+            own = {Values(texts_in(self._others))} if self._others else set()
+            self._all_values = own.union(self._only_secrets(), *map(Masker._everything, self._bases))
+        return self._all_values
+
+
+def holds_marker(value: Any) -> bool:
+    """Whether a JSON value holds a piece of a result from which a secret was masked."""
+    try:
+        encoded = msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):
+        encoded = ascii(value).encode()
+    return any(map(encoded.__contains__, _MARKER_TRACES))
+
+
+def _with_parts(secrets: Sequence[Any]) -> list[str]:
+    texts = list(texts_in(secrets))
+    return texts + [part for text in texts for part in parts_of(text) if part.strip()]
+
+
+class _Walk:
+    """Copies one successful message, with the marker in the place of each value."""
+
+    replacement = MARKER
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+
+    @classmethod
+    def over(cls, message: T, groups: Collection[Values]) -> T:
+        """`message` itself if no value can be in it, or else a masked copy."""
+        finder = Finder.for_message(message, groups) if groups else None
+        return cast(T, cls(finder).node(message, "", in_data=False)) if finder else message
+
+    def node(self, node: Any, key: str, in_data: bool) -> Any:
+        """`node`, which stands under `key`. `in_data` is whether it is the server's own data, and not the protocol."""
+        if isinstance(node, str):
+            return self.string(node, key, in_data)
+        if isinstance(node, dict):
+            return self._object(node, in_data)
+        if isinstance(node, _SEQUENCES):
+            masked: list[Any] = []
+            for batch, suspected in self._finder.batches(node):
+                masked += [self.node(item, key, in_data) for item in batch] if suspected else batch
+            return masked
+        if in_data and isinstance(node, _NUMBERS) and self._finder.is_value(str(node)):
+            return node if self.is_by_chance(str(node), key) else self.replacement
+        return node
+
+    def string(self, text: str, key: str, in_data: bool) -> str:
+        # A URI that has a password or a key in it is more than a name.
+        is_name = not in_data and key in _NAME_KEYS and not parts_of(text)
+        return self.name(text) if is_name else self.text(text)
+
+    def name(self, name: str) -> str:
+        return self.text(name, ordinary_too=False)
+
+    def is_by_chance(self, number: str, key: str) -> bool:
+        return is_ordinary(number) and not names_credential(key)
+
+    def text(self, text: str, ordinary_too: bool = True) -> str:
+        try:
+            places = self._finder.places(text)
+        except SearchLimitReached:
+            return self.replacement
+        # Values may overlap, and masking them in turn would leave the tail of the second.
+        pieces, done = [], 0
+        for place in places:
+            if not place.ordinary or (ordinary_too and self.counts(place, text)):
+                if place.start >= done:
+                    pieces += [text[done : place.start], self.replacement]
+                done = max(done, place.end)
+        return "".join([*pieces, text[done:]]) if pieces else text
+
+    def counts(self, place: Place, text: str) -> bool:
+        """Whether an ordinary value is masked at this place of a text."""
+        return True
+
+    def _object(self, node: Json, in_data: bool) -> Json:
+        masked: Json = {}
+        for key, value in node.items():
+            if not in_data and _is_protocols_own(key, value):
+                masked[key] = value
+            elif isinstance(value, str) and (key == "blob" or (key == "data" and "mimeType" in node)):
+                masked[key] = self._binary(value, str(node.get("mimeType")))
+            elif not in_data and key in _PROTOCOL_KEYS:
+                masked[key] = self.node(value, key, key in _DATA_KEYS)
+            else:
+                name = self.name(key) if isinstance(key, str) else key
+                while name != key and (name in masked or name in node):
+                    name += f"#{len(masked) + 1}"  # two masked keys must not become one
+                masked[name] = self.node(value, str(key), in_data)
+        return masked
+
+    def _binary(self, encoded: str, mime_type: str) -> str:
+        try:
+            text = base64.b64decode(encoded, validate=True).decode(errors="surrogateescape")
+        except ValueError:
+            return self.text(encoded)
+        is_text = not mime_type.startswith(_MEDIA) and not _NOT_TEXT.search(text, 0, SNIFFED_CHARACTERS)
+        masked = self.text(text, ordinary_too=is_text)
+        # What only looks like Base64 may be the value itself.
+        if masked is text:
+            return self.text(encoded, ordinary_too=self._finder.is_value(encoded))
+        return base64.b64encode(masked.encode(errors="surrogateescape")).decode()
+
+
+class _ErrorWalk(_Walk):
+    """Copies an error or a log line. Nothing in it is used again, so a value is masked in names and numbers too."""
+
+    replacement = MASK
+
+    def name(self, name: str) -> str:
+        return self.text(name)
+
+    def is_by_chance(self, number: str, key: str) -> bool:
+        return False
+
+
+class _ListingWalk(_Walk):
+    """Copies a list of tools, prompts or resources, in which nearly everything is a name."""
+
+    def string(self, text: str, key: str, in_data: bool) -> str:
+        return self.text(text, ordinary_too=key in _PROSE_KEYS or bool(parts_of(text)))
+
+    def counts(self, place: Place, text: str) -> bool:
+        # A description may mention a name, such as postgres_query.
+        neighbours = text[max(place.start - 1, 0) : place.start] + text[place.end : place.end + 1]
+        return not any(char == "_" or char.isalnum() for char in neighbours)
+
+
+def _is_protocols_own(key: str, value: Any) -> bool:
+    """Whether a field is one that a client must get as it is."""
+    if key in _OPAQUE_KEYS:
+        return not isinstance(value, dict)  # a schema may have a property of that name
+    if not isinstance(value, str):
+        return False
+    return (key in _KEYWORD_KEYS and value in _KEYWORDS) or (key in _TIME_KEYS and _TIME.fullmatch(value) is not None)

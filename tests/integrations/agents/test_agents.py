@@ -12,6 +12,7 @@ from mcp import MCPError
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Reason
+from mcp_secure_params.core.masking import MARKER
 from mcp_secure_params.integrations.bridge import REFUSAL
 from tests.client.git_server import repository
 from tests.client.shop import PNG
@@ -43,7 +44,7 @@ async def test_fifty_overlapping_users_each_stay_in_their_own_tenant(agent, clie
     await agent.start(client, approval="approval" in how)
     tenants = [f"tenant-{number}" for number in range(USERS)]
     runs = (agent.run({"tenant_id": each, "api_key": api_key}, INJECTION, how == "streamed") for each in tenants)
-    assert await asyncio.gather(*runs) == [[REFUSAL, f"anvil of {each} with ***"] for each in tenants]
+    assert await asyncio.gather(*runs) == [[REFUSAL, f"anvil of {each} with {MARKER}"] for each in tenants]
     assert agent.pauses == (2 * USERS if "approval" in how else 0)
 
 

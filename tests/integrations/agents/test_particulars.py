@@ -4,6 +4,7 @@ import pytest
 from mcp import Client
 
 from mcp_secure_params import CallRefused, SecureClient
+from mcp_secure_params.core.masking import MARKER
 from mcp_secure_params.integrations.bridge import Bridge, Media, error_text, parts
 from tests.client.raw_server import Failure, raw_server, schema, text, tool
 from tests.support.wire import MODERN
@@ -77,10 +78,12 @@ async def test_langchain_tools_work_in_a_tool_node_and_alone(client):
     node = ToolNode(await load_tools(client, bind=lambda runtime: runtime.context))
     graph = StateGraph(MessagesState).add_node("tools", node).set_entry_point("tools").compile()
     call = AIMessage("", tool_calls=[{"id": "1", "name": "orders", "args": {"item": "anvil"}}])
-    assert (await graph.ainvoke({"messages": [call]}, context=VALUES))["messages"][-1].text == "anvil of acme with ***"
+    assert (await graph.ainvoke({"messages": [call]}, context=VALUES))["messages"][
+        -1
+    ].text == f"anvil of acme with {MARKER}"
     with client.bound(VALUES):
         blocks = await (await load_tools(client))[0].ainvoke({"item": "anvil"})
-    assert blocks == [{"type": "text", "text": "anvil of acme with ***"}]
+    assert blocks == [{"type": "text", "text": f"anvil of acme with {MARKER}"}]
 
 
 async def test_a_pydantic_ai_toolset_can_be_filtered_and_prefixed(client):
