@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -33,12 +34,11 @@ from mcp_secure_params.core.suggestions import suggestion
 from mcp_secure_params.core.tool import SecureTool, compile_tool
 from mcp_secure_params.transport.messages import TransportError, encode
 from mcp_secure_params.transport.targets import Target
+from mcp_secure_params.upstream.input_rounds import complete
 from mcp_secure_params.upstream.link import Link
 
 # A tool does real work, so it gets longer than a server's other answers.
 CALL_SECONDS = 60.0
-# A server that asks only for a retry is still busy.
-RETRY_PAUSE_SECONDS = 0.1
 
 
 def call(
@@ -97,7 +97,8 @@ async def _call(target: Target, name: str, arguments: Json, values: Json, timeou
         # Nothing is validated here: how the server answers a wrong call is what one may have come to see.
         params = {"name": name, "arguments": arguments} | ({SECURE_ARGUMENTS: values} if values else {})
         async with answered(f"{quote(name)} did not answer", timeout or CALL_SECONDS):
-            response = await _complete(link, params, mirror_headers(tool.mirrors, arguments | values))
+            send = partial(link.call, "tools/call", headers=mirror_headers(tool.mirrors, arguments | values))
+            response = await complete(params, send, _decline, DEFAULT_LIMITS)
     # No schema says that a value under a misspelt name is harmless.
     undeclared = [value for key, value in values.items() if key not in tool.guarded.values()]
     masker = tool.masker(values, Masker([*undeclared, *tool.secrets_in(arguments)]), masker)
@@ -122,18 +123,8 @@ def _tool(link: Link, name: str, values: Json) -> SecureTool:
     return tool
 
 
-async def _complete(link: Link, params: Json, headers: dict[str, str]) -> Json:
-    state: Json = {}
-    for _ in range(DEFAULT_LIMITS.input_rounds):
-        response = await link.call("tools/call", params | state, headers=headers)
-        result = object_at(response, "result")
-        if result.get("resultType") != "input_required":
-            return response
-        if result.get("inputRequests"):
-            raise TransportError("the tool asks for input, which this command cannot give; call it from a host")
-        state = {"requestState": result["requestState"]} if "requestState" in result else {}
-        await asyncio.sleep(RETRY_PAUSE_SECONDS)
-    raise TransportError(f"the tool is past the limit of {DEFAULT_LIMITS.input_rounds} retries")
+async def _decline(question: object) -> Json:
+    raise TransportError("the tool asks for input, which this command cannot give; call it from a host")
 
 
 def _parts(result: Json) -> Iterator[str]:

@@ -10,30 +10,15 @@ from mcp_secure_params.cli.terminal import PROGRAM, pass_on
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.transport.messages import Message, TransportError
+from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Target
 from mcp_secure_params.upstream.background import log
 from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.link import Link
-from mcp_secure_params.upstream.routing import cannot_ask
 from mcp_secure_params.upstream.upstream import upstream_to
 
 # As for `check`: a server that is installed starts within this time, and a silent one is soon given up.
 ANSWER_SECONDS = 10.0
-
-
-class _Nobody:
-    """The link's one client. A link without one would start a dead server again."""
-
-    def __init__(self) -> None:
-        self.cancellation: Json = {}
-
-    async def notify(self, message: Message) -> None:
-        pass
-
-    async def ask(self, message: Message) -> Message:
-        return cannot_ask("it is a command line")
 
 
 class _Log:
@@ -64,7 +49,7 @@ async def connected(target: Target, timeout: float, masker: Masker, *, show_log:
     """An open link with its tools listed. Every failure is a TransportError, masked."""
     log.setLevel(logging.CRITICAL)  # what a link would log, we raise
     server_log = _Log(masker, show_log)
-    link = Link(upstream_to(target, DEFAULT_LIMITS, server_log.add), Introduction(), _Nobody())
+    link = Link(upstream_to(target, DEFAULT_LIMITS, server_log.add), Introduction())
     try:
         async with answered(f"{target} did not answer", timeout, "is it an MCP server? If it is slow, raise --timeout"):
             await link.ready()

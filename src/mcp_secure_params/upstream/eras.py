@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_secure_params.core.errors import INVALID_PARAMS
+from mcp_secure_params.core.headers import encode_header
 from mcp_secure_params.core.protocol import Json, object_at, without
 
 MODERN = "2026-07-28"
@@ -72,6 +73,14 @@ def without_tasks(capabilities: Json) -> Json:
 def modern_params(params: Json, introduction: Introduction, log_level: str | None = None) -> Json:
     envelope = {VERSION: MODERN, CAPABILITIES: without_tasks(introduction.capabilities), CLIENT_INFO: introduction.info}
     return with_meta(without(params, "task"), envelope | {LOG_LEVEL: log_level} if log_level else envelope)
+
+
+def modern_headers(method: str, params: Json, mirrored: Mapping[str, str] | None = None) -> dict[str, str]:
+    """What a modern HTTP request repeats of its body. `mirrored` has its `Mcp-Param-*` headers."""
+    headers = {"mcp-protocol-version": MODERN, "mcp-method": method}
+    if method in NAMED_BY and isinstance(name := params.get(NAMED_BY[method]), str):
+        headers["mcp-name"] = encode_header(name)
+    return {**headers, **mirrored} if mirrored else headers
 
 
 def legacy_params(params: Json) -> Json:

@@ -2,34 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from mcp_secure_params.core.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, Refusal
-from mcp_secure_params.core.protocol import Json, object_at
+from mcp_secure_params.core.errors import INTERNAL_ERROR, Refusal
+from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 from mcp_secure_params.upstream.eras import SUBSCRIPTION
-
-if TYPE_CHECKING:
-    from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.parties import Peer, ServerSide, cannot_ask
+from mcp_secure_params.upstream.subscriptions import Subscriptions
 
 # More than any person or model will answer, and a bound on a server that floods.
 MAX_QUESTIONS = 256
 # A cancelled request may go on logging, and for this long its lines could be mistaken for another's.
 CANCELLED_LOG_SECONDS = 60
-
-
-class Peer(Protocol):
-    """A client, or one of its requests, as a server's messages reach it."""
-
-    cancellation: Json
-    """The params with which the client cancelled the request."""
-
-    async def notify(self, message: Message) -> None: ...
-
-    async def ask(self, message: Message) -> Message:
-        """The client's response to a server's request."""
 
 
 @dataclass(slots=True)
@@ -43,18 +31,20 @@ class Awaiting:
     """Its progress token, as the server knows it."""
 
 
-def cannot_ask(why: str) -> Message:
-    return error_response(None, {"code": METHOD_NOT_FOUND, "message": f"The client cannot be asked: {why}"})
-
-
 class Router:
-    def __init__(self, link: "Link") -> None:
-        self._link = link
+    """Hands each message of one link to the request, the watchers or the owner that it is for."""
+
+    def __init__(self, link: ServerSide, subscriptions: Subscriptions) -> None:
+        self._link, self._subscriptions = link, subscriptions
         self._by_id: dict[int, Awaiting] = {}
         self._by_token: dict[str | int, Awaiting] = {}
         self._questions: dict[str | int, asyncio.Task[None]] = {}
         self._unsent = 0
         self._logs_unclear_until = 0.0
+
+    @property
+    def has_requests(self) -> bool:
+        return next(self._working(), None) is not None
 
     def expect(self, awaiting: Awaiting) -> None:
         self._by_id[awaiting.id] = awaiting
@@ -93,8 +83,8 @@ class Router:
             await self._tell(self._by_id.get(subscription) if type(subscription) is int else None, message)
         elif method == "notifications/progress":
             await self._tell(self._by_token.get(_key(params.get("progressToken"))), message, self._link.owner)
-        elif self._link.subscriptions.concerns(method):
-            await self._link.subscriptions.notify(message)
+        elif self._subscriptions.concerns(method):
+            await self._subscriptions.notify(message)
         elif peer:
             await peer.notify(message)
         else:
@@ -109,9 +99,12 @@ class Router:
         opened = self._link.opened
         if method != "notifications/message" or not (opened and opened.modern and opened.connection.is_one_stream):
             return None
-        working = (awaiting for awaiting in self._by_id.values() if awaiting.method != "subscriptions/listen")
+        working = self._working()
         first, second = next(working, None), next(working, None)
         return None if second or time.monotonic() < self._logs_unclear_until else first
+
+    def _working(self) -> Iterator[Awaiting]:
+        return (awaiting for awaiting in self._by_id.values() if awaiting.method != "subscriptions/listen")
 
     def _withdraw(self, id: str | int) -> None:
         opened = self._link.opened

@@ -2,25 +2,22 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
 
-from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Reason, Refusal
 from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN
-from mcp_secure_params.transport.messages import ConnectionLost, Message, TransportError, notification
+from mcp_secure_params.transport.messages import Message, TransportError, notification
 from mcp_secure_params.upstream.eras import SUBSCRIPTION, without_meta
 from mcp_secure_params.upstream.handshake import OpenConnection
-from mcp_secure_params.upstream.routing import cannot_ask
-
-if TYPE_CHECKING:
-    from mcp_secure_params.upstream.link import Link
+from mcp_secure_params.upstream.parties import ServerSide, Watcher, cannot_ask
+from mcp_secure_params.upstream.retrying import Backoff
 
 # Each may cost a stream to the server.
 MAX_RESOURCES = 1024
 # Each is kept for as long as it is watched. Web servers take no longer URL.
 MAX_URI_LENGTH = 8192
 # The pause before asking again for a stream that ended doubles between these.
-FIRST_PAUSE, MAX_PAUSE = 0.25, 30.0
+FIRST_PAUSE, MAX_PAUSE = 0.25, 4.0
 # How long a subscriber waits for a modern server to confirm.
 CONFIRM_SECONDS = 5.0
 
@@ -34,18 +31,15 @@ _SHARED = frozenset({RESOURCE_UPDATED, TASK_STATUS, *(f"notifications/{kind}/lis
 _DONE: Message = {"jsonrpc": "2.0", "result": {}}
 
 
-class Watcher(Protocol):
-    def changed(self, message: Message) -> None:
-        """Take a notification without waiting, so that a slow client holds up no other."""
-
-
 def changing_lists(capabilities: Json) -> Json:
     """The filter for all the list changes that a server offers."""
     return {key: True for key, kind in LISTS.items() if object_at(capabilities, kind).get("listChanged")}
 
 
 class Subscriptions:
-    def __init__(self, link: "Link") -> None:
+    """Who watches what on one link, and the streams that the server is asked to keep open for them."""
+
+    def __init__(self, link: ServerSide) -> None:
         self._link = link
         self.watchers: set[Watcher] = set()
         self.log_level: str | None = None
@@ -53,6 +47,10 @@ class Subscriptions:
         self._resources: dict[str, set[Watcher]] = {}
         self._streams: dict[str | None, _Stream] = {}
         self._lost = False
+
+    @property
+    def has_resources(self) -> bool:
+        return bool(self._resources)
 
     def concerns(self, method: str) -> bool:
         return method in _SHARED
@@ -104,7 +102,7 @@ class Subscriptions:
     def start(self, opened: OpenConnection) -> None:
         """Ask a newly opened server for all that the last one was asked."""
         lists = changing_lists(opened.capabilities)
-        if not opened.modern and opened.connection.has_session and not opened.connection.is_one_stream:
+        if opened.keeps_state and not opened.connection.is_one_stream:
             self._stream(None, None)
         elif opened.modern and lists:
             self._stream(None, lists)
@@ -122,7 +120,7 @@ class Subscriptions:
 
     def _stream(self, uri: str | None, wanted: Json | None) -> "_Stream":
         if uri not in self._streams:
-            self._streams[uri] = _Stream(self._link, wanted)
+            self._streams[uri] = _Stream(self._link, self, wanted)
         return self._streams[uri]
 
     def _leave(self, uri: str, watcher: Watcher) -> bool:
@@ -139,40 +137,46 @@ class Subscriptions:
 class _Stream:
     """Keeps open a modern `subscriptions/listen` for `wanted`, or else the GET stream of a legacy session."""
 
-    def __init__(self, link: "Link", wanted: Json | None) -> None:
-        self._link, self._wanted = link, wanted
+    def __init__(self, link: ServerSide, subscriptions: Subscriptions, wanted: Json | None) -> None:
+        self._link, self._subscriptions, self._wanted = link, subscriptions, wanted
         self.cancellation: Json = {}
         self.heard = asyncio.Event()
         self.task = link.background.start(self._keep_open())
 
     async def notify(self, message: Message) -> None:
         self.heard.set()
-        if message["method"] != ACKNOWLEDGED and self._link.subscriptions.concerns(message["method"]):
+        if message["method"] != ACKNOWLEDGED and self._subscriptions.concerns(message["method"]):
             params = without_meta(message.get("params") or {}, SUBSCRIPTION)
-            await self._link.subscriptions.notify(notification(message["method"], params or None))
+            await self._subscriptions.notify(notification(message["method"], params or None))
 
     async def ask(self, message: Message) -> Message:
         return cannot_ask("no call is waiting")
 
     async def _keep_open(self) -> None:
-        pause = FIRST_PAUSE
+        backoff = Backoff(FIRST_PAUSE, MAX_PAUSE)
         while opened := self._link.opened:
             try:
                 if self._wanted is None:
                     await opened.connection.listen()
-                elif "error" in await self._link.call("subscriptions/listen", {"notifications": self._wanted}, self):
+                elif not await self._listen(self._wanted):
                     break
-                pause = FIRST_PAUSE
+                backoff.reset()
             except TransportError as error:
-                # Some servers answer 404 for a GET that they do not offer, so that proves nothing of the session.
-                if error.status in (404, 405):
+                # Some servers answer so for a GET that they do not offer, and others for a forgotten session.
+                if error.status in (400, 404):
+                    await self._link.check_session(opened)
+                if error.status in (400, 404, 405):
                     break
-                if isinstance(error, ConnectionLost):
-                    self._link.lose(opened, str(error))
             self._link.catalogue.doubt()  # a change may go unheard until the stream is back
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, MAX_PAUSE)
+            await backoff.wait()
         self.heard.set()
+
+    async def _listen(self, wanted: Json) -> bool:
+        """Returns when the stream ends, and says whether it is worth asking again."""
+        response = await self._link.call("subscriptions/listen", {"notifications": wanted}, self)
+        if (code := object_at(response, "error").get("code")) in (None, METHOD_NOT_FOUND, INVALID_PARAMS):
+            return code is None
+        raise TransportError("the server cannot be listened to just now")
 
 
 def _uri_in(params: Json) -> str:

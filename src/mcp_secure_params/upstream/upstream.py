@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import singledispatch
+from typing import TYPE_CHECKING, cast
 
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.transport.connection import Connection, Receiver
@@ -12,6 +13,9 @@ from mcp_secure_params.transport.stdio_client import StdioConnection
 from mcp_secure_params.transport.targets import App, Command, Url
 
 _APP_CONNECTION = "mcp_secure_params.app.connection"
+
+if TYPE_CHECKING:
+    from mcp_secure_params.transport.http_client import HttpConnection
 
 ServerLog = Callable[[str], None]
 """Takes the lines that a child writes to its log."""
@@ -30,6 +34,12 @@ class Upstream(ABC):
 
     @abstractmethod
     def __str__(self) -> str: ...
+
+    def watch(self, connection: Connection, ended: Callable[[str], None]) -> None:  # noqa: B027
+        """Call `ended` with the cause if one of its connections ends by itself, as a child does."""
+
+    def dedicate(self, connection: Connection) -> None:  # noqa: B027
+        """Note that one of its connections serves a single scope, and may keep what replies leave, such as cookies."""
 
 
 @singledispatch
@@ -52,6 +62,9 @@ class ChildUpstream(Upstream):
         await connection.start()
         return connection
 
+    def watch(self, connection: Connection, ended: Callable[[str], None]) -> None:
+        cast(StdioConnection, connection).ended.add_done_callback(lambda cause: ended(cause.result()))
+
     def __str__(self) -> str:
         return str(self.command)
 
@@ -68,6 +81,9 @@ class HttpUpstream(Upstream):
         from mcp_secure_params.transport.http_client import HttpConnection
 
         return HttpConnection(self.url, receiver, self.limits.reply_bytes, self.limits.nesting)
+
+    def dedicate(self, connection: Connection) -> None:
+        cast("HttpConnection", connection).serves_one_caller = True
 
     def __str__(self) -> str:
         return str(self.url)

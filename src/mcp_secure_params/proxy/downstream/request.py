@@ -11,7 +11,7 @@ from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
 from mcp_secure_params.transport.messages import Message
 from mcp_secure_params.upstream.eras import LOG_LEVEL, LOG_LEVELS, SUBSCRIPTION, with_meta
-from mcp_secure_params.upstream.routing import cannot_ask
+from mcp_secure_params.upstream.parties import cannot_ask
 
 if TYPE_CHECKING:
     from mcp_secure_params.proxy.downstream.session import Session

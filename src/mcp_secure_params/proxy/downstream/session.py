@@ -13,7 +13,7 @@ from mcp_secure_params.proxy.task_ids import Task, renamed
 from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.link import Link
-from mcp_secure_params.upstream.routing import cannot_ask
+from mcp_secure_params.upstream.parties import cannot_ask
 
 # What is kept for a client that has no stream open. Older messages are dropped.
 MAX_BACKLOG = 64

@@ -1,12 +1,10 @@
 """Sends a client's request to a server, whichever era each of them speaks."""
 
-import asyncio
 import secrets
 from collections.abc import Mapping
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, Reason, Refusal
-from mcp_secure_params.core.protocol import IDENTIFIERS, Json, object_at, with_extensions, without
-from mcp_secure_params.core.rounds import check_rounds
+from mcp_secure_params.core.protocol import IDENTIFIERS, Json, object_at, with_extensions
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.held_calls import HeldCalls
@@ -23,11 +21,9 @@ from mcp_secure_params.upstream.eras import (
     modern_response,
 )
 from mcp_secure_params.upstream.handshake import OpenConnection
+from mcp_secure_params.upstream.input_rounds import complete
 from mcp_secure_params.upstream.link import Link
-from mcp_secure_params.upstream.routing import Peer
-
-# A server that asks for nothing but a retry is busy, and is given this long.
-RETRY_SECONDS = 0.05
+from mcp_secure_params.upstream.parties import Peer
 
 Headers = Mapping[str, str] | None
 
@@ -80,32 +76,28 @@ async def _to_legacy_server(
 
 async def _to_modern_server(link: Link, request: Request, session: Session, params: Json, headers: Headers) -> Message:
     """Put what the server asks to the client, and retry with the answers, until it has no more questions."""
-    params = first = modern_params(params, session.introduction, session.log_level)
-    asked = 0
-    while True:
+
+    async def send(params: Json) -> Message:
         opened = await link.ready()
-        sent = _with_extension(params) if opened.has_extension else params
-        response = (await link.request(opened, {**request.message, "params": sent}, request, headers)).message
-        result = object_at(response, "result")
-        if result.get("resultType") != "input_required":
-            return legacy_response(response, request.method)
-        asked += 1
-        check_rounds(asked, link.upstream.limits)
-        params = without(first, "requestState", "inputResponses")
-        if "requestState" in result:
-            params["requestState"] = result["requestState"]
-        answers = {}
-        for key, question in object_at(result, "inputRequests").items():
-            answer = await request.ask(_as_request(question, session))
-            if "result" not in answer:
-                cause = object_at(answer, "error").get("message")
-                message = f"The server needs input, and the client answered with an error: {cause}"
-                return error_response(None, {"code": INTERNAL_ERROR, "message": message})
-            answers[key] = answer["result"]
-        if answers:
-            params["inputResponses"] = answers
-        else:
-            await asyncio.sleep(RETRY_SECONDS)
+        params = _with_extension(params) if opened.has_extension else params
+        return (await link.request(opened, {**request.message, "params": params}, request, headers)).message
+
+    async def answer(question: object) -> Json:
+        response = await request.ask(_as_request(question, session))
+        if "result" not in response:
+            raise _NoAnswer(object_at(response, "error").get("message"))
+        return object_at(response, "result")
+
+    params = modern_params(params, session.introduction, session.log_level)
+    try:
+        return legacy_response(await complete(params, send, answer, link.upstream.limits), request.method)
+    except _NoAnswer as cause:
+        message = f"The server needs input, and the client answered with an error: {cause}"
+        return error_response(None, {"code": INTERNAL_ERROR, "message": message})
+
+
+class _NoAnswer(Exception):
+    """The client answered a server's question with an error, whose message this holds."""
 
 
 def _as_request(question: object, session: Session) -> Message:

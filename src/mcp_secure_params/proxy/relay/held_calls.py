@@ -15,7 +15,7 @@ from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.transport.messages import Message
 from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.eras import NAMED_BY, QUESTIONS
-from mcp_secure_params.upstream.routing import Peer, cannot_ask
+from mcp_secure_params.upstream.parties import Peer, cannot_ask
 
 Sender = Callable[[Json, Peer], Awaitable[Message]]
 

@@ -27,8 +27,6 @@ class SharedLinks:
         self._legacy = Link(upstream, Introduction(LEGACY[-1]))
         self._is_command = upstream.is_process
         self._with_process: set[Session] = set()
-        # A process lingers after its session has ended, and its successor waits for that.
-        self._slots = asyncio.Semaphore(upstream.limits.processes)
         self._modern_only = False
 
     async def choose(self, request: Request, scope: Hashable = None) -> Link:
@@ -59,4 +57,4 @@ class SharedLinks:
         if len(self._with_process) >= limit and not self._make_room(self._with_process):
             raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limit} processes for single sessions")
         self._with_process.add(session)
-        return Link(self._upstream, session.introduction, session, self._slots)
+        return Link(self._upstream, session.introduction, session)
