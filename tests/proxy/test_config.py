@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from mcp_secure_params.config import file_schema, load_settings
-from mcp_secure_params.config.auth import AuthSettings
+from mcp_secure_params.config.auth import AuthSettings, IssuerSettings
 from mcp_secure_params.config.settings import (
     Address,
     Claim,
@@ -157,7 +157,14 @@ def test_a_file_of_version_1_means_this(load, tmp_path):
     assert load(VERSION_1) == Settings(
         {"orders": orders, "git": git},
         Address("0.0.0.0", 8080),
-        AuthSettings("https://id.example.com", "https://mcp.example.com", "https://id.example.com/k"),
+        AuthSettings(
+            (
+                IssuerSettings(
+                    "https://id.example.com", ("https://mcp.example.com",), jwks_url="https://id.example.com/k"
+                ),
+            ),
+            "https://mcp.example.com",
+        ),
         allowed_hosts={"proxy.internal"},
         allowed_origins={"https://app.example.com"},
         audit=tmp_path / "logs/audit.jsonl",

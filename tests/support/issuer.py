@@ -23,8 +23,9 @@ class SigningKey:
             self.private = ec.generate_private_key(ec.SECP256R1())
         else:
             self.private = rsa.generate_private_key(65537, bits)
-        self.jwk = jwt.get_algorithm_by_name(algorithm).to_jwk(self.private.public_key(), as_dict=True)
-        self.jwk["kid"] = self.id
+        to_jwk = jwt.get_algorithm_by_name(algorithm).to_jwk
+        self.jwk = to_jwk(self.private.public_key(), as_dict=True) | {"kid": self.id}
+        self.signer = jwt.PyJWK(to_jwk(self.private, as_dict=True), algorithm)
 
 
 class Issuer:
@@ -69,7 +70,7 @@ class Issuer:
         claims = {"iss": self.url, "aud": AUDIENCE, "sub": sub, "exp": int(time.time()) + 3600, **claims}
         payload = json.dumps(_given(claims)).encode()
         fields = _given({"kid": key.id, **(header or {})})
-        return "Bearer " + jwt.PyJWS().encode(payload, key.private, key.algorithm, fields)
+        return "Bearer " + jwt.PyJWS().encode(payload, key.signer, key.algorithm, fields)
 
     def headers(self, sub="alice", **claims):
         return {"authorization": self.bearer(sub, **claims)}
@@ -93,7 +94,8 @@ class Issuer:
             "no signature": f"{head}.{body}.",
             "another body": f"{head}.{self.bearer('mallory').split('.')[1]}.{signature}",
             "unsigned": "Bearer " + jwt.encode(claims, None, "none"),
-            "symmetric": "Bearer " + jwt.encode(claims, "k" * 32, "HS256", {"kid": self.keys[-1].id}),
+            "symmetric": "Bearer "
+            + jwt.encode(claims, jwt.PyJWK({"kty": "oct", "k": "k" * 44}), "HS256", {"kid": self.keys[-1].id}),
             "unknown key": self.bearer(key=SigningKey()),
             "another key under a known id": self.bearer(key=SigningKey(id=self.keys[-1].id)),
             "carries its own key": self.bearer(key=(own := SigningKey()), header={"jwk": own.jwk, "kid": None}),

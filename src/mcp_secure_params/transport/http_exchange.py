@@ -32,6 +32,8 @@ class Exchange:
     streaming = False
     arrived = False
     """Whether the whole request is here."""
+    extra_headers: Headers = ()
+    """Headers for whatever response is sent, be it a body or a stream."""
     task: asyncio.Task[None]
     _size = 0
     _max_bytes: int | None = None
@@ -117,10 +119,14 @@ class Exchange:
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
+    def _common_headers(self) -> bytes:
+        own = self._client.own_headers()
+        return own + _lines(self.extra_headers) if self.extra_headers else own
+
     def _respond(self, status: int, headers: bytes, body: bytes) -> None:
         if not (self.abandoned or self.streaming):
             self.abandoned = True
-            parts = (_STATUS_LINES[status], self._client.own_headers(), headers, len(body))
+            parts = (_STATUS_LINES[status], self._common_headers(), headers, len(body))
             self._client.end(b"%b%b%bcontent-length: %d\r\n\r\n" % parts + (b"" if self.verb == "HEAD" else body))
 
     def _stream(self, data: bytes) -> None:
@@ -134,7 +140,7 @@ class Exchange:
         if not self.streaming:
             self.streaming = True
             framing = b"transfer-encoding: chunked\r\n" if client.takes_chunks else b""
-            data = b"%b%b%b%b\r\n%b" % (_STATUS_LINES[200], client.own_headers(), _EVENTS, framing, data)
+            data = b"%b%b%b%b\r\n%b" % (_STATUS_LINES[200], self._common_headers(), _EVENTS, framing, data)
         client.write(data)
 
 

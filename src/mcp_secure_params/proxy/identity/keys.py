@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 import jwt
 import msgspec
 
-from mcp_secure_params.config.auth import AuthSettings
+from mcp_secure_params.config.auth import TENANT, IssuerSettings
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
@@ -34,6 +35,8 @@ FETCH_SECONDS = 5
 MAX_DOCUMENT_BYTES = 1 * MIB
 # RFC 7518, section 3.3.
 MIN_RSA_BITS = 2048
+# The tenant under which Entra publishes the keys of all tenants.
+_ALL_TENANTS = "common"
 
 # By key type and curve. No symmetric one: whoever can check such a token can also make one.
 _ALGORITHMS = {
@@ -53,16 +56,24 @@ class KeysUnavailable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Key:
+    """A public signing key, ready for each algorithm that it may be used with."""
+
     jwk: Json
-    algorithms: tuple[str, ...]
-    public: Any = field(compare=False)
+    by_algorithm: dict[str, jwt.PyJWK] = field(compare=False)
+
+    def may_sign_for(self, issuer: str) -> bool:
+        """Entra's key set marks each key with its issuer, and some keys are good for only one tenant."""
+        named = self.jwk.get("issuer")
+        return not isinstance(named, str) or bool(
+            re.fullmatch("[^/]+".join(map(re.escape, named.split(TENANT))), issuer)
+        )
 
 
 class KeySet:
     """The issuer's current keys. `on_withdrawal` is called whenever one of them stops being trusted."""
 
-    def __init__(self, settings: AuthSettings, on_withdrawal: Callable[[], None]) -> None:
-        self._issuer, self._url = settings.issuer, settings.jwks_url
+    def __init__(self, settings: IssuerSettings, on_withdrawal: Callable[[], None]) -> None:
+        self._settings, self._url = settings, settings.jwks_url
         self._on_withdrawal = on_withdrawal
         self._keys: list[Key] = []
         self._confirmed = self._refetched = -float("inf")
@@ -71,9 +82,15 @@ class KeySet:
         self.failing = False
         """Whether the latest attempt to fetch the keys failed."""
 
-    async def start(self) -> None:
-        await self._fetch()
+    async def start(self) -> str | None:
+        """Fetch the keys, and follow them from now on. The result says why they could not be had, if so."""
         self._following = asyncio.create_task(self._follow())
+        try:
+            await self._fetch()
+        except KeysUnavailable as error:
+            self.failing = True
+            return str(error)
+        return None
 
     async def close(self) -> None:
         tasks = [task for task in (self._following, self._fetching) if task]
@@ -81,8 +98,9 @@ class KeySet:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def matching(self, key_id: str | None, algorithm: str) -> list[Key]:
-        return [key for key in self._keys if algorithm in key.algorithms and key_id in (None, key.jwk.get("kid"))]
+    def matching(self, key_id: str | None, algorithm: str, issuer: str) -> list[Key]:
+        keys = [key for key in self._keys if algorithm in key.by_algorithm and key_id in (None, key.jwk.get("kid"))]
+        return [key for key in keys if key.may_sign_for(issuer)] if TENANT in self._settings.issuer else keys
 
     async def refetch(self) -> None:
         """Fetch the keys again, unless that was done a moment ago. Concurrent callers share one fetch."""
@@ -102,13 +120,13 @@ class KeySet:
             await self._fetch()
         except KeysUnavailable as error:
             self.failing = True
-            logger.warning("cannot refresh the issuer's keys: %s", error)
+            logger.warning("cannot refresh the keys of %s: %s", self._settings.issuer, error)
             if time.monotonic() > self._confirmed + STALE_SECONDS:
                 self._replace([])
         self._refetched = time.monotonic()
 
     async def _fetch(self) -> None:
-        self._url = self._url or await _discover(self._issuer)
+        self._url = self._url or await _discover(self._settings)
         listed = (await _get(self._url)).get("keys")
         if not isinstance(listed, list):
             raise KeysUnavailable(f"{Url(self._url)} is not a JSON Web Key Set")
@@ -130,21 +148,28 @@ def _signing_key(jwk: Any) -> Key | None:
         algorithms = tuple(name for name in _ALGORITHMS[jwk["kty"], jwk.get("crv")] if jwk.get("alg", name) == name)
         if jwk.get("use", "sig") != "sig" or "verify" not in jwk.get("key_ops", ["verify"]) or "d" in jwk:
             return None
-        public = jwt.PyJWK(jwk, algorithms[0]).key
+        by_algorithm = {name: jwt.PyJWK(jwk, name) for name in algorithms}
+        public = by_algorithm[algorithms[0]].key
     except (LookupError, TypeError, ValueError, jwt.PyJWTError):
         return None
-    return None if jwk["kty"] == "RSA" and public.key_size < MIN_RSA_BITS else Key(jwk, algorithms, public)
+    return None if jwk["kty"] == "RSA" and public.key_size < MIN_RSA_BITS else Key(jwk, by_algorithm)
 
 
-async def _discover(issuer: str) -> str:
-    """The URL of the issuer's keys, from the places that MCP's authorization spec lists, in its order."""
+def _metadata_urls(issuer: str) -> list[str]:
+    """The places that MCP's authorization spec lists, in its order."""
     parts = urlsplit(issuer)
     origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
-    places = [
+    return [
         f"{origin}/.well-known/oauth-authorization-server{path}",
         f"{origin}/.well-known/openid-configuration{path}",
         f"{origin}{path}/.well-known/openid-configuration",
     ]
+
+
+async def _discover(settings: IssuerSettings) -> str:
+    """The URL of the issuer's keys."""
+    issuers = [settings.for_tenant(tenant) for tenant in (_ALL_TENANTS, *settings.tenants[:1])]
+    places = [url for issuer in issuers for url in _metadata_urls(issuer)]
     unreadable = unfit = ""
     for url in dict.fromkeys(places):
         try:
@@ -152,7 +177,7 @@ async def _discover(issuer: str) -> str:
         except KeysUnavailable as error:
             unreadable = str(error)
             continue
-        if (named := metadata.get("issuer")) != issuer:  # RFC 8414, section 3.3
+        if (named := metadata.get("issuer")) not in (settings.issuer, *issuers):  # RFC 8414, section 3.3
             unfit = unfit or f"{Url(url)} calls the issuer {quote(str(named))}; auth.issuer must be exactly that"
         elif isinstance(found := metadata.get("jwks_uri"), str):
             return found

@@ -3,7 +3,6 @@
 import os
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from mcp_secure_params.proxy.calls import Call
 from mcp_secure_params.proxy.service import METRICS_VARIABLE
@@ -13,6 +12,8 @@ MAX_TOOLS = 500
 OTHER_TOOLS = "(other)"
 # From a local lookup to the default limit on a call.
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600)
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Metrics:
@@ -42,6 +43,9 @@ class Metrics:
         self._in_flight = Gauge(
             "mcp_proxy_calls_in_flight", "Tool calls under way.", multiprocess_mode="livesum", registry=registry
         )
+        self._refused_tokens = Counter(
+            "mcp_proxy_refused_tokens", "Requests whose credentials did not let them in.", ["cause"], registry=registry
+        )
         self._begun: set[int] = set()
         self._tools: set[tuple[str, str]] = set()
         # `labels` costs more than the counting does.
@@ -66,13 +70,16 @@ class Metrics:
         if call.overridden:
             self._overrides.labels(call.server, tool).inc()
 
+    def count_refused_token(self, cause: str) -> None:
+        self._refused_tokens.labels(cause).inc()
+
     def render(self) -> tuple[bytes, str]:
         """The body of /metrics, and its content type."""
         registry = self._registry
         if directory := os.environ.get(METRICS_VARIABLE):
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry, directory)  # type: ignore[no-untyped-call]
-        return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
+        return generate_latest(registry), _CONTENT_TYPE
 
     def _tool_label(self, call: Call) -> str:
         if call.tool is None:
