@@ -4,7 +4,11 @@ import json
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
+from mcp_secure_params.cli.hosts import HostFile
+from mcp_secure_params.cli.wrap import rewritten
+from mcp_secure_params.cli.wrap.entries import wrapped
 from tests.support.processes import program
 from tests.support.proxy import scripted_command
 
@@ -51,3 +55,17 @@ def pasted(line, *values):
         line = line.replace("VALUE", shlex.quote(str(value)), 1)
     name, *words = shlex.split(line)
     return [program(name), *words]
+
+
+def changed(text, change, name="mcp.json"):
+    """The `text` of a host's file, after `change` to its entry "a"."""
+    file = HostFile(Path(name), text)
+    entry = file.entry("a", None)
+    result = change(entry)
+    text, _ = rewritten(file, entry, result)
+    assert HostFile(Path(name), text).entry("a", None).fields() == result.fields
+    return text
+
+
+def wrapping(*options):
+    return lambda entry: wrapped(entry, list(options))

@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,9 +10,8 @@ from hypothesis import strategies as st
 
 from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.cli.hosts import HostFile
-from mcp_secure_params.cli.wrap.editing import edited
-from mcp_secure_params.cli.wrap.entries import unwrapped, wrapped
-from tests.cli.running import assert_one_line, run, scripted_entry, seen
+from mcp_secure_params.cli.wrap.entries import unwrapped
+from tests.cli.running import assert_one_line, changed, run, scripted_entry, seen, wrapping
 from tests.support.processes import program
 from tests.support.proxy import scripted_server
 from tests.support.wire import connect
@@ -33,18 +31,6 @@ ENTRIES = {
     "leftovers": '{"type": "streamable-http", "url": "https://h", "args": [], "env": {}}',
     "no headers": '{"url": "https://h", "headers": {}}',
 }
-
-
-def changed(text, change):
-    entry = HostFile(Path("mcp.json"), text).entry("a", None)
-    result = change(entry)
-    text = edited(text, entry.node, result.fields, result.renamed)
-    assert HostFile(Path("mcp.json"), text).entry("a", None).fields() == result.fields
-    return text
-
-
-def wrapping(*options):
-    return lambda entry: wrapped(entry, list(options))
 
 
 def saved(tmp_path, **servers):

@@ -40,7 +40,7 @@ FAULTS = [
     (SERVER.replace(": x", f": sh -c {SECRET}"), "list its arguments under args"),
     (SERVER + "    url: https://x.example", "has both command and url"),
     (SERVER + "    type: http", "type: does not go with command"),
-    (SERVER + "    envFile: .env", "list the variables under env"),
+    (SERVER + "    envFile: .env", "cannot read"),
     (SERVER + "    includeTools: [a]", "name the others under hide"),
     (SERVER + "    tools: [a]", "name the others under hide"),
     (SERVER + "    disabled: true", "no enabled server"),

@@ -10,6 +10,9 @@ from cyclopts import Parameter, validators
 
 from mcp_secure_params.transport.targets import Command, Target, Url
 
+# What `inspect` leaves in a command for the user to replace.
+PLACEHOLDER = "VALUE"
+HOST_FILE_SUFFIXES = (".json", ".jsonc", ".toml")
 # A variable as some host or shell writes it. Outside braces, only a whole word in capitals is taken for one.
 VARIABLE = re.compile(
     r"""
@@ -100,7 +103,7 @@ def _refuse_mistaken_command(program: str) -> None:
         raise UsageError("a server's URL must start with http:// or https://")
     if re.match(r"[\w.-]+ ", program):
         raise UsageError("give the command without quotes around it, as -- COMMAND [ARG...]")
-    if program.endswith(".json"):
+    if program.endswith(HOST_FILE_SUFFIXES):
         raise UsageError("this command takes a server's URL or -- COMMAND [ARG...], and not a host's config file")
 
 

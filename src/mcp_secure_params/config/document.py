@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from mcp_secure_params.config.workspace import with_folders, workspace_of
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.notation.node import NODE_SIZE, SHOWN_KEY, Node
@@ -27,7 +28,9 @@ _PASTED = re.compile("^[\u2018\u201c\u201e\u00a0\u200b\ufeff]|[\u00a0\u200b\ufef
 
 
 def read_document(file: Path) -> Node:
-    return parse_document(file, read_text(file))
+    root = parse_document(file, read_text(file))
+    workspace = workspace_of(file)
+    return with_folders(root, workspace) if workspace else root
 
 
 def read_text(file: Path, limit: int = MAX_SIZE, *, verbatim: bool = False) -> str:

@@ -20,7 +20,7 @@ from mcp_secure_params.core.notation.variables import variables_in
 
 _HIDE_KEYS = ("hide", "disabledTools", "excludeTools")
 _NO_ALLOW_LIST = "a list of allowed tools is not supported; name the others under hide"
-_REFUSED = {"envFile": "not supported; list the variables under env", "includeTools": _NO_ALLOW_LIST}
+_REFUSED = {"includeTools": _NO_ALLOW_LIST}
 
 
 def _tools(node: Node) -> dict[str, Rules]:

@@ -1,10 +1,17 @@
-"""The keys of a server's entry that say where the server is, in our spelling or in that of a host."""
+"""The keys of a server's entry that say where the server is. The proxy's file and hosts' files are both read here."""
 
+import io
 import re
 import shutil
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+
+from mcp_secure_params.config.document import read_text
+from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import (
     FLAG,
@@ -20,6 +27,10 @@ from mcp_secure_params.core.notation.shapes import (
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.transport.targets import Command, Target, Url
 
+OLD_TRANSPORT = (
+    "the old HTTP+SSE transport is not supported; use the server's Streamable HTTP URL, or else reach it through a "
+    "bridge, with the command: npx -y mcp-remote URL --transport sse-only"
+)
 URL_KEYS = ("url", "httpUrl", "serverUrl")
 TYPE_KEYS = ("type", "transport", "transportType")
 _COMMAND_TYPES = ("stdio", "local")
@@ -48,10 +59,26 @@ def _header(text: str, node: Node) -> str:
 def _command(words: tuple[str, ...], node: Node) -> tuple[str, ...]:
     if not words or not words[0].strip():
         raise node.error("cannot be empty")
-    first, *rest = words[0].split()
-    if rest and shutil.which(first) and not shutil.which(words[0]):
-        raise node.error("expected the program alone; list its arguments under args")
+    refuse_command_line(words[0], node)
     return words
+
+
+def refuse_command_line(program: str, node: Node) -> None:
+    """Raise if `program` is a program with its arguments, and not a path that has a space."""
+    first, *rest = program.split() or [""]
+    is_bare_name = not re.search(r"[/\\${]", first)
+    if rest and (is_bare_name or shutil.which(first)) and not shutil.which(program):
+        raise node.error("expected the program alone; list its arguments under args")
+
+
+def _env_file(path: Path, node: Node) -> dict[str, str]:
+    try:
+        text = read_text(path)
+    except SettingsError as error:
+        raise node.error(str(error)) from None
+    if faulty := next((line for line in parse_stream(io.StringIO(text)) if line.error), None):
+        raise node.error(f"line {faulty.original.line} of {path} is not NAME=value")
+    return {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value is not None}
 
 
 def _arguments(node: Node) -> tuple[str, ...]:
@@ -62,7 +89,7 @@ def _arguments(node: Node) -> tuple[str, ...]:
 
 def _type(node: Node) -> str:
     if node.value == "sse":
-        raise node.error("the old HTTP+SSE transport is not supported; use the server's Streamable HTTP URL")
+        raise node.error(OLD_TRANSPORT)
     return _TYPES.read(node)
 
 
@@ -76,6 +103,7 @@ TARGET_FIELDS: dict[str, Shape[Any]] = {
     "command": _TEXTS.then(_command).about("The program of a stdio server."),
     "args": Shape(_TEXTS.schema, _arguments).about("The program's arguments."),
     "env": mapping_of(TEXT, r"[^=\s]+", "write `NAME: value`").about("Variables to add to the program's environment."),
+    "envFile": PATH.then(_env_file).about("A file of NAME=value lines with more variables. Those under env win."),
     "cwd": PATH.about("The directory to start the program in."),
     **dict.fromkeys(TYPE_KEYS, Shape(_TYPES.schema, _type).about("Optional: url or command implies it.")),
     "disabled": FLAG.about("Whether to leave this server out."),
@@ -90,11 +118,13 @@ def is_enabled(node: Node) -> bool:
 
 def read_target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
     kind = one_key(given, ("command", *URL_KEYS), node)
-    types, foreign = (_COMMAND_TYPES, ["headers"]) if kind == "command" else (URL_TYPES, ["args", "env", "cwd"])
+    types = _COMMAND_TYPES if kind == "command" else URL_TYPES
+    foreign = ("headers",) if kind == "command" else ("args", "env", "envFile", "cwd")
     for name, key, _ in node.entries():
         if (name in foreign and given[name]) or (name in TYPE_KEYS and given[name] not in types):
             raise key.error(f"does not go with {kind}; remove one of them")
     if kind != "command":
         return Url(given[kind], given.get("headers", {}))
     cwd = str(given["cwd"]) if "cwd" in given else None
-    return Command((*given["command"], *given.get("args", ())), given.get("env", {}), cwd, withheld)
+    env = given.get("envFile", {}) | given.get("env", {})
+    return Command((*given["command"], *given.get("args", ())), env, cwd, withheld)

@@ -8,11 +8,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mcp_secure_params.cli.arguments import UsageError
+from mcp_secure_params.cli.arguments import HOST_FILE_SUFFIXES, UsageError
+from mcp_secure_params.cli.hosts.dialects import OPENCODE, VS_CODE, Host, host_of, is_opencode_entry
+from mcp_secure_params.cli.hosts.toml import parse_toml
 from mcp_secure_params.config.document import is_json, parse_document, read_text
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.names import quote
@@ -25,6 +27,8 @@ MAX_SIZE = 64 * MIB
 # What --project takes for the entries that belong to no project.
 NO_PROJECT = "none"
 
+_SECTIONS = ("mcpServers", "servers", "context_servers", "mcp_servers")
+_OBJECT_KEYS = ("env", "environment", "headers", "http_headers", "env_http_headers")
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -35,34 +39,44 @@ class Entry:
     name: str
     project: str
     node: Node
+    host: Host
 
     def fields(self) -> Json:
         """The entry as JSON. What it takes to reach the server has the types that hosts expect."""
         if not isinstance(self.node.value, dict):
             raise self.node.error("expected an object with a command or a url")
         for name, _, node in self.node.entries():
-            if name == "args" and not (isinstance(node.value, list) and all(map(_is_scalar, node.value))):
+            holds_words = name == "args" or (name == "command" and not self.host.has_args)
+            if holds_words and not (isinstance(node.value, list) and all(map(_is_scalar, node.value))):
                 raise node.error('expected a list of strings, such as ["--port", "80"]')
             is_object = isinstance(node.value, dict) and all(map(_is_scalar, node.members.values()))
-            if name in ("env", "headers") and not (is_object or node.empty):
+            if name in _OBJECT_KEYS and not (is_object or node.empty):
                 raise node.error('expected an object of strings, such as {"NAME": "value"}')
-            if name in ("command", "cwd", "envFile") and not _is_scalar(node):
+            if name in ("command", "cwd", "envFile") and not (holds_words or _is_scalar(node)):
                 raise node.error("expected a string")
         return {name: value_of(node) for name, node in self.node.members.items()}
 
 
 class HostFile:
+    """The file in which a host lists its servers."""
+
     def __init__(self, path: Path, text: str | None = None) -> None:
         """Reads the file, unless given the `text` that it is to have."""
         self.path = path
         self.text = read_text(path, MAX_SIZE, verbatim=True) if text is None else text
+        self.is_toml = path.suffix.lower() == ".toml"
+        self._entries = list(_entries(self._root()))
+        if not self._entries:
+            raise UsageError(f"{path} lists no server under {', '.join(_SECTIONS)} or mcp")
+
+    def _root(self) -> Node:
+        if self.is_toml:
+            return parse_toml(self.path, self.text)
         # Each character keeps its place, so that a node's span is also its span in the text.
         spaced = re.sub("\\A\ufeff|\r(?=\n)", " ", self.text).replace("\r", "\n")
         if not is_json(spaced):
-            raise UsageError(f"{path} is not a host's config file, which is JSON and starts with {{")
-        self._entries = list(_entries(parse_document(path, spaced, MAX_SIZE)))
-        if not self._entries:
-            raise UsageError(f'{path} lists no server under "mcpServers" or "servers"')
+            raise UsageError(f"{self.path} is not a host's config file: JSON that starts with {{, or a .toml file")
+        return parse_document(self.path, spaced, MAX_SIZE)
 
     def entries(self, name: str | None, project: str | None) -> list[Entry]:
         """The entries with this name and in this project, of which there is at least one. None stands for any."""
@@ -118,7 +132,7 @@ def file_named_by(
     path = Path(os.path.expanduser(words[0])) if len(words) == 1 and "://" not in words[0] else None
     if path and path.suffix.lower() in (".py", ".js", ".ts") and not shutil.which(words[0]):
         raise UsageError(f"to start {path.name}, give its whole command, such as -- python server.py")
-    if path and (path.suffix.lower() in (".json", ".jsonc") or (os.path.isfile(path) and not shutil.which(words[0]))):
+    if path and (path.suffix.lower() in HOST_FILE_SUFFIXES or (os.path.isfile(path) and not shutil.which(words[0]))):
         if headers:
             raise UsageError("--header needs a URL; a server in a file has its headers there")
         return HostFile(path)
@@ -139,13 +153,25 @@ def value_of(node: Node) -> Any:
 
 def _entries(root: Node) -> Iterator[Entry]:
     top = root.members
-    # VS Code's settings.json has its servers under "mcp".
-    scopes = [(NO_PROJECT, root), *((NO_PROJECT, top[key]) for key in top.keys() & {"mcp"})]
-    scopes += top["projects"].members.items() if "projects" in top else ()
-    for project, scope in scopes:
-        for key, servers in scope.members.items():
-            if key in ("mcpServers", "servers") and isinstance(servers.value, dict):
-                yield from (Entry(name, project, node) for name, _, node in servers.entries())
+    projects = top["projects"].members if "projects" in top else {}
+    for project, scope in [(NO_PROJECT, root), *projects.items()]:
+        for section, servers in scope.members.items():
+            if section in _SECTIONS:
+                yield from (Entry(name, project, node, host_of(root.file, section)) for name, node in _named(servers))
+    # OpenCode 1 lists its servers under "mcp". OpenCode 2, and VS Code's settings.json, do so under "mcp.servers".
+    for name, node in _named(top["mcp"]) if "mcp" in top else ():
+        if is_opencode_entry(node):
+            yield Entry(name, NO_PROJECT, node, OPENCODE)
+        elif name == "servers":
+            for inner, server in _named(replace(node, keys="")):
+                yield Entry(inner, NO_PROJECT, server, OPENCODE if is_opencode_entry(server) else VS_CODE)
+        elif node.members.keys() & {"command", "url"}:
+            raise node.error('needs "type": "local" or "type": "remote"')
+
+
+def _named(servers: Node) -> Iterator[tuple[str, Node]]:
+    if isinstance(servers.value, dict):
+        yield from ((name, node) for name, _, node in servers.entries())
 
 
 def _is_scalar(node: Node) -> bool:

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass
 
 from rich.text import Text
 
-from mcp_secure_params.cli.arguments import AsJson, Directory, Headers, Name, Seconds, parse_target
+from mcp_secure_params.cli.arguments import PLACEHOLDER, AsJson, Directory, Headers, Name, Seconds, parse_target
 from mcp_secure_params.cli.connecting import ANSWER_SECONDS, connected
 from mcp_secure_params.cli.credentials import masker_for
 from mcp_secure_params.cli.hosts import Entry, file_named_by, target_of
 from mcp_secure_params.cli.hosts.file import NO_PROJECT
-from mcp_secure_params.cli.inspect.advice import PLACEHOLDER, proxy_line, wrap_line
+from mcp_secure_params.cli.inspect.advice import proxy_line, wrap_line
 from mcp_secure_params.cli.inspect.findings import Findings, examine
 from mcp_secure_params.cli.inspect.names import Scope
 from mcp_secure_params.cli.inspect.screen import blocks

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+from mcp_secure_params.cli.arguments import PLACEHOLDER
 from mcp_secure_params.cli.credentials import without_credentials
 from mcp_secure_params.cli.hosts import Entry
 from mcp_secure_params.cli.hosts.file import NO_PROJECT
@@ -12,8 +13,6 @@ from mcp_secure_params.cli.inspect.names import Scope, words_of
 from mcp_secure_params.cli.terminal import PROGRAM
 from mcp_secure_params.core.masking import MASK
 from mcp_secure_params.transport.targets import Command, Target
-
-PLACEHOLDER = "VALUE"
 
 
 def proxy_line(found: Findings, target: Target) -> str:

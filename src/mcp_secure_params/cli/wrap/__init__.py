@@ -1,8 +1,7 @@
 """The `wrap` command."""
 
 import json
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,14 +9,16 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from mcp_secure_params.cli.arguments import Directory, Name, UsageError
-from mcp_secure_params.cli.hosts import Entry, HostFile, url_key
+from mcp_secure_params.cli.hosts import Entry, HostFile
 from mcp_secure_params.cli.proxy import NO_RULES, RuleOptions
 from mcp_secure_params.cli.reports import show
 from mcp_secure_params.cli.terminal import plain
 from mcp_secure_params.cli.wrap.diff import diff
-from mcp_secure_params.cli.wrap.editing import edited
-from mcp_secure_params.cli.wrap.entries import proxy_line, unwrapped, wrapped
+from mcp_secure_params.cli.wrap.entries import Change, proxy_line, unwrapped, wrapped
+from mcp_secure_params.cli.wrap.json_editing import edited_json
 from mcp_secure_params.cli.wrap.proxy_line import Option
+from mcp_secure_params.cli.wrap.toml_editing import edited_toml
+from mcp_secure_params.cli.wrap.values import for_host, notes
 from mcp_secure_params.core.names import quote
 
 
@@ -40,7 +41,7 @@ def wrap(
         mcp-secure-params wrap .mcp.json --server git --undo --write
 
     Args:
-        file: The config file of Claude Desktop, Claude Code, Cursor, VS Code or Gemini CLI.
+        file: The config file of Claude, Codex, Cursor, Gemini CLI, OpenCode, VS Code, Windsurf or Zed.
         server: The entry to change, if the file has several.
         project: The entry's project in ~/.claude.json, or "none".
         write: Change the file.
@@ -52,30 +53,24 @@ def wrap(
         raise UsageError("--undo takes the whole proxy away, so it goes with none of the proxy's options")
     before = HostFile(file.expanduser())
     old = before.entry(server, project)
-    if not (undo or options or proxy_line(old.fields())):
+    if not (undo or options or proxy_line(old)):
         raise UsageError("give a rule, such as --bind NAME=VALUE; the inspect command proposes some")
-    notes = [] if undo else list(_notes(old, rules))
-    change = unwrapped(old) if undo else wrapped(old, options)
-    text = edited(before.text, old.node, change.fields, change.renamed)
-    # Only the entry is read again, since the file may be large.
-    entry_text = text[old.node.start : old.node.end + len(text) - len(before.text)]
-    after = HostFile(before.path, f'{{"servers": {{{json.dumps(old.name)}: {entry_text}}}}}')
-    new = after.entry(None, None)
-    if new.fields() != change.fields:
-        raise old.node.error("this entry cannot be rewritten without harm, so nothing was written; edit it by hand")
+    options = [for_host(option, old.host) for option in options]
+    cautions = list(notes(old, options))
+    text, after = rewritten(before, old, unwrapped(old) if undo else wrapped(old, options))
     if text == before.text:
         state = "is not wrapped" if undo else "is already wrapped with these rules"
         show(Text(plain(f"{quote(old.name)} {state}. Nothing to change.")))
         return 0
     if write:
         before.save(text)
-    show(*diff(before, old, after, new), "", wrap=False)
+    show(*diff(before, old, after, after.entry(old.name, None)), "", wrap=False)
     # The rules have met no server yet, and the proxy will not start with one that is misspelt.
     steps = (
         "Restart the host." if undo else "Try the rules with the inspect command on this file, then restart the host."
     )
     outcome = f"Written. {steps}" if write else "Nothing written yet: add --write."
-    show(*(Text(plain(note), "yellow") for note in notes), Text(outcome, "bold"))
+    show(*(Text(plain(note), "yellow") for note in cautions), Text(outcome, "bold"))
     return 0
 
 
@@ -88,27 +83,22 @@ def _options(rules: RuleOptions, audit: Path | None) -> list[Option]:
         "--hide": rules.hide,
         "--allow": rules.allow,
         "--on-collision": [rules.on_collision] if rules.on_collision else [],
-        "--audit": [str(audit.expanduser().absolute())] if audit else [],
+        "--audit": [str(audit)] if audit else [],
     }
     return [(flag, value) for flag, values in given.items() for value in values]
 
 
-def _notes(entry: Entry, rules: RuleOptions) -> Iterator[str]:
-    """What could keep the wrapped entry from working, and only the user can know."""
-    fields = entry.fields()
-    for name, _, variable in (rule.partition("=") for rule in rules.bind_secret):
-        if variable in (fields.get("env") or ()):
-            continue
-        # Unquoted and unwritten, since it may be the secret itself, given by mistake.
-        if variable not in os.environ:
-            raise UsageError(
-                f"--bind-secret {name}= must name a variable that is under the entry's env, or is set here"
-            )
-        yield f"{variable} is not under the entry's env. Add it there: most hosts pass on few variables of their own."
-    for name, _, value in (rule.partition("=") for rule in rules.bind):
-        if value.split("/")[0] in (".", "..", "~"):
-            yield f"{name} is a relative path, and the host may start the server anywhere. A full path is safer."
-    if rules.expose:
-        yield "A host without the Secure Parameters extension will not see the tools that have an exposed parameter."
-    if url_key(entry) and not fields.get("headers"):
-        yield "The proxy cannot sign in through a browser. If this server needs that, first add a token under headers."
+def rewritten(file: HostFile, entry: Entry, change: Change) -> tuple[str, HostFile]:
+    """The file's text after the change, and a file with the new entry, as it was read back."""
+    if file.is_toml:
+        text = excerpt = edited_toml(file.text, entry.name, change.fields, change.renamed) or file.text
+    else:
+        # Only the entry is read again, since the file may be large.
+        text = edited_json(file.text, entry.node, change.fields, change.renamed)
+        entry_text = text[entry.node.start : entry.node.end + len(text) - len(file.text)]
+        section = "servers" if entry.host.has_args else "mcp"
+        excerpt = f'{{"{section}": {{{json.dumps(entry.name)}: {entry_text}}}}}'
+    after = HostFile(file.path, excerpt)
+    if after.entry(entry.name, None).fields() != change.fields:
+        raise entry.node.error("this entry cannot be rewritten without harm, so nothing was written; edit it by hand")
+    return text, after

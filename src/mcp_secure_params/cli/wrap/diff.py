@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import tomlkit
 from rich.text import Text
 
 from mcp_secure_params.cli.credentials import is_reference, without_credentials
 from mcp_secure_params.cli.hosts import Entry, HostFile
+from mcp_secure_params.cli.hosts.toml import SECTION
 from mcp_secure_params.cli.terminal import plain
-from mcp_secure_params.cli.wrap.editing import edited
 from mcp_secure_params.cli.wrap.entries import UNDO_VARIABLE
+from mcp_secure_params.cli.wrap.json_editing import edited_json
 from mcp_secure_params.core.masking import MASK
 
 _STYLES = {"-": "red", "+": "green"}
@@ -26,15 +28,17 @@ def diff(before: HostFile, old: Entry, after: HostFile, new: Entry) -> Iterator[
 
 
 def _lines(file: HostFile, entry: Entry) -> list[str]:
+    if file.is_toml:
+        return [f" {line}" for line in tomlkit.dumps({SECTION: {entry.name: _masked(entry.fields())}}).splitlines()]
     node = entry.node
-    text = edited(file.text[: node.end], node, _masked(entry.fields()), {})[node.start :]
+    text = edited_json(file.text[: node.end], node, _masked(entry.fields()), {})[node.start :]
     first, *rest = re.split(r"\r\n?|\n", text)
     margin = re.match(r"\s*", rest[-1] if rest else "")
     return [f' "{entry.name}": {first}', *(" " + line.removeprefix(margin[0] if margin else "") for line in rest)]
 
 
 def _masked(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict) and key in ("env", "headers", "oauth", "auth"):
+    if isinstance(value, dict) and key in ("env", "environment", "headers", "http_headers", "oauth", "auth"):
         return {
             name: each if name == UNDO_VARIABLE or is_reference(str(each)) else MASK for name, each in value.items()
         }

@@ -1,26 +1,23 @@
 """The proxy's command line, as it stands in an entry."""
 
 import re
-import shutil
-import sys
-import sysconfig
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
-
-from mcp_secure_params.cli.terminal import PROGRAM
 
 Option = tuple[str, ...]
 """A flag and, unless it is a switch, its value."""
 
 _US = re.compile(r"(?:.*[/\\])?mcp[-_]secure[-_]params(?:\.exe|@\S+)?", re.IGNORECASE)
-_SWITCHES = ("--no-auth", "--check")
-_RULES = ("--bind", "--bind-secret", "--expose")
-_SINGLE = ("--on-collision", "--audit")
+_SWITCHES = ("--no-auth", "--check", "--read-only", "--shared")
+_PINS = ("--bind", "--bind-secret", "--expose")
+_BOUNDS = ("--one-of", "--under", "--urls")
+_SINGLE = ("--on-collision", "--audit", "--policy", "--profile")
 
 
 @dataclass(frozen=True, slots=True)
 class ProxyLine:
+    """The words that start the proxy, its options, and its server."""
+
     launcher: list[Any]
     options: list[Option]
     server: list[Any]
@@ -46,6 +43,11 @@ class ProxyLine:
                 options.append((word, str(next(rest, ""))))
         return cls(words[:start], options, server)
 
+    @property
+    def command(self) -> list[Any]:
+        """The server's own words."""
+        return self.server[1:] if self.server[:1] == ["--"] else self.server
+
     def words(self) -> list[Any]:
         words = [*self.launcher, "proxy"]
         for option in self.options:
@@ -62,16 +64,11 @@ class ProxyLine:
         return replace(self, options=list(merged.values()))
 
 
-def launcher(env: Collection[str]) -> list[str]:
-    """This installation, by its full path: a host that was started from the desktop has a short PATH."""
-    script = shutil.which(PROGRAM, path=sysconfig.get_path("scripts"))
-    if script and "PYTHONPATH" not in env and "PYTHONHOME" not in env:
-        return [script]
-    # The entry's variables and working directory are for the server's Python, and must not choose our modules.
-    return [sys.executable, "-E", "-P", "-m", "mcp_secure_params"]
-
-
 def _subject(option: Option) -> Option:
-    if option[0] in _RULES:
-        return "rule", option[-1].partition("=")[0].strip()
+    """What an option is about. A later option replaces an earlier one about the same."""
+    name = option[-1].partition("=")[0].strip()
+    if option[0] in _PINS:
+        return "pin", name
+    if option[0] in _BOUNDS:
+        return option[0], name
     return option[:1] if option[0] in _SINGLE else option

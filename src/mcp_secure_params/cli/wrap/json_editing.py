@@ -16,7 +16,7 @@ _Edit = tuple[int, int, str]
 _Span = tuple[int, int]
 
 
-def edited(text: str, node: Node, value: Any, renamed: Renamed) -> str:
+def edited_json(text: str, node: Node, value: Any, renamed: Renamed) -> str:
     pieces, done = [], 0
     for start, end, new in sorted(_Editor(text, node, renamed).edits(node, value, ()), key=lambda edit: edit[:2]):
         pieces += [text[done:start], new]
@@ -65,8 +65,8 @@ class _Editor:
                 yield from self.edits(item, each, ())
             return
         old = value_of(node)
-        tail = _shared(old[::-1], value[::-1])
-        head = _shared(old[: len(old) - tail], value[: len(value) - tail])
+        tail = shared_start(old[::-1], value[::-1])
+        head = shared_start(old[: len(old) - tail], value[: len(value) - tail])
         kept = {*range(head), *range(len(old) - tail, len(old))}
         added = [self._spell(each) for each in value[head : len(value) - tail]]
         spans = [(item.start, item.end) for item in items]
@@ -112,7 +112,7 @@ class _Editor:
         return json.dumps(value)
 
 
-def _shared(one: list[Any], other: list[Any]) -> int:
+def shared_start(one: list[Any], other: list[Any]) -> int:
     """How many items the two have in common at their start."""
     pairs = list(zip(one, other, strict=False))
     return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))

@@ -1,0 +1,229 @@
+"""Each host's own spelling of an entry: how it is read, wrapped and restored."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomlkit
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mcp_secure_params.cli.arguments import UsageError, literal, refuse_unexpanded
+from mcp_secure_params.cli.hosts import HostFile, target_of
+from mcp_secure_params.cli.wrap import wrap
+from mcp_secure_params.cli.wrap.entries import unwrapped
+from mcp_secure_params.cli.wrap.values import for_host
+from mcp_secure_params.config import load_settings
+from mcp_secure_params.core.errors import SettingsError
+from mcp_secure_params.transport.targets import Command, Url
+from tests.cli.running import assert_one_line, changed, run, wrapping
+
+RULE = ("--bind", "tenant=acme")
+TOML_BEFORE = '# 東京\nmodel = "o"\n\n[mcp_servers.b]\ncommand = "b"\n\n[projects."/x"]\ntrust_level = "trusted"\n\n'
+CODEX = {
+    "command": '[mcp_servers.a]\ncommand = "uvx" # one\nargs = ["x", "-y"] # two\n',
+    "no args, no last newline": "[mcp_servers.a]\n  command='C:\\Program Files\\s.exe'",
+    "empty args": '[mcp_servers."a"]\nargs = []\ncommand = "s"\nenv = {}\n',
+    "long args": "[mcp_servers.a]\ncommand = 's'\nargs = [ # one\n  'x', # two\n  # three\n  \"#\",\n]\n",
+    "env after another table": '[mcp_servers.a]\ncommand = "s"\n\n[tui]\nx = 1\n\n[mcp_servers.a.env]\nA = "1"\n',
+    "url": '[mcp_servers.a]\nurl   = "https://h/mcp" # one\nenabled = true\n',
+    "inline headers": "[mcp_servers.a]\nurl = 'https://h/?k=1'\nhttp_headers = {\"X-A\"='1', B = \"2\" }\n",
+    "header table": '[mcp_servers.a]\nurl = "https://h"\n[mcp_servers.a.http_headers] # one\nX-A = "1"\n\n# two\n[t]\n',
+    "dotted headers": '[mcp_servers.a]\nhttp_headers.A = "1"\nurl = "https://h"\nhttp_headers."B" = "2"\n',
+    "token": "[mcp_servers.a]\nbearer_token_env_var='T' # one\nurl = 'https://h'\nenv_http_headers = { A = 'V' }",
+    "variable table": '[mcp_servers.a]\nurl = "https://h"\n[mcp_servers.a.env_http_headers]\n# one\nA = "V"\n\n# two\n',
+}
+INLINE = {
+    "inline": '[mcp_servers]\na = { command = "s" } # one\nb = { command = "b" }\n',
+    "inline url": '[mcp_servers]\na = {url = "https://h", http_headers = { A = "1" }, enabled = true}\n',
+    "dotted": 'mcp_servers.a.command = "s"\nmcp_servers.a.args = ["x"]\nmodel = "o"\n',
+    "dotted, no args": '[mcp_servers]\na.command = "s"\nb.command = "b"\n',
+}
+FILES = {f"Codex, {name}": ("config.toml", TOML_BEFORE + entry) for name, entry in CODEX.items()}
+FILES |= {f"Codex, {name}": ("config.toml", text) for name, text in INLINE.items()}
+FILES |= {
+    "Zed": (
+        "settings.json",
+        '// one\n{"context_servers": {\n "a": {"enabled": true, "command": "s", "args": []},}}',
+    ),
+    "Zed, url": ("settings.json", '{"context_servers": {"a": {"url": "https://h", "headers": {"A": "1"}}}}'),
+    "OpenCode 1": ("opencode.json", '{"mcp": {"a": {"type": "local", "command": [\n  "s", // one\n  "x"\n]}}}'),
+    "OpenCode 2": ("opencode.jsonc", '{"mcp": {"servers": {"a": {"type": "local", "command": ["s"]}}}}'),
+    "OpenCode, url": (
+        "opencode.json",
+        '{"mcp": {"a": {\n "type": "remote",\n "url": "{env:U}",\n "oauth": false,\n "headers": {"A": "{env:T}"}\n}}}',
+    ),
+    "Windsurf": ("windsurf/mcp_config.json", '{"mcpServers": {"a": {"serverUrl": "https://h"}}}'),
+}
+
+
+@pytest.mark.parametrize("windows", [False, True], ids=["lf", "crlf-bom"])
+@pytest.mark.parametrize(("name", "text"), FILES.values(), ids=FILES)
+def test_wrapping_keeps_comments_and_undo_gives_back_every_byte(name, text, windows):
+    text = "\ufeff" + text.replace("\n", "\r\n") if windows and "\n" in text else text
+    once = changed(text, wrapping(RULE), name)
+    assert all(word in once for word in (" one", " two", " three") if word in text)
+    assert once.count("\r\n") in (0, once.count("\n")) and changed(once, wrapping(RULE), name) == once
+    assert changed(changed(once, wrapping(("--hide", "x"), ("--read-only",)), name), unwrapped, name) == text
+
+
+TEXTS = st.dictionaries(st.sampled_from(["A", "x-y", "a.b"]), st.sampled_from(["1", "V", "#'\"\\"]))
+WORDS = st.lists(st.text() | st.sampled_from(["--", "proxy", "#", "]"]), max_size=4)
+COMMANDS = st.fixed_dictionaries({"command": st.just("s")}, optional={"args": WORDS, "env": TEXTS})
+URLS = st.fixed_dictionaries(
+    {"url": st.sampled_from(["http://h", "https://h/?k=1"])},
+    optional={"http_headers": TEXTS, "env_http_headers": TEXTS, "bearer_token_env_var": st.just("T")},
+)
+
+
+@settings(max_examples=40)
+@given(COMMANDS | URLS)
+def test_undo_restores_an_entry_whether_or_not_codex_has_rewritten_the_file(entry):
+    file = {"mcp_servers": {"a": entry, "b": {"command": "b"}}}
+    once = changed(text := tomlkit.dumps(file), wrapping(RULE), "config.toml")
+    assert changed(once, unwrapped, "config.toml") == text
+    assert tomllib.loads(changed(tomlkit.dumps(tomllib.loads(once)), unwrapped, "config.toml")) == file
+
+
+def test_codex_passes_on_the_variables_that_its_headers_came_from():
+    entry = tomllib.loads(changed(CODEX["token"], wrapping(RULE), "config.toml"))["mcp_servers"]["a"]
+    assert entry["args"] == ["proxy", *RULE, "--header-env", "A=V", "--bearer-env", "T", "https://h"]
+    assert entry["env_vars"] == ["V", "T"] and entry.keys() == {"command", "args", "env", "env_vars"}
+
+
+def test_opencode_gets_a_local_entry():
+    entry = json.loads(changed(FILES["OpenCode, url"][1], wrapping(RULE), "opencode.json"))["mcp"]["a"]
+    assert entry["type"] == "local" and entry["command"][1:4] == ["proxy", *RULE] and "args" not in entry
+    assert (entry["environment"]["MCP_URL"], entry["environment"]["MCP_HEADER_A"]) == ("{env:U}", "{env:T}")
+
+
+@pytest.mark.parametrize("case", ["Codex, inline headers", "Codex, header table", "OpenCode, url"])
+def test_the_diff_shows_no_header(tmp_path, capsys, case):
+    name, text = FILES[case]
+    (file := tmp_path / name).write_text(text.replace("1", "CANARY").replace("{env:T}", "CANARY"), encoding="utf-8")
+    wrap(file, server="a", audit=Path("audit.jsonl"))
+    assert "--audit" in (shown := capsys.readouterr().out) and "CANARY" not in shown.replace("?k=CANARY", "")
+
+
+def target(name, text):
+    return target_of(HostFile(Path.home() / name, text).entry("a", None))
+
+
+def test_each_hosts_entry_is_reached_as_that_host_would(monkeypatch, tmp_path):
+    for name, value in {"T": "token", "V": "${x}", "U": "https://h/mcp", "HOME": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "key").write_text("from file\n")
+    assert target("config.toml", CODEX["token"]) == Url("https://h", {"A": "${x}", "Authorization": "Bearer token"})
+    assert target("config.toml", CODEX["env after another table"]) == Command(("s",), {"A": "1"})
+    assert target(*FILES["Zed"]) == Command(("s",))
+    assert target(*FILES["OpenCode, url"]) == Url("https://h/mcp", {"A": "token"})
+    local = {"type": "local", "command": ["s", "{env:T}", "${T}"], "environment": {"K": "{file:~/key}"}}
+    found = target(".config/opencode/opencode.json", json.dumps({"mcp": {"a": local}}))
+    assert found == Command(("s", "token", "${T}"), {"K": "from file"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("config.toml", '[mcp_servers.a]\ncommand = "C:\\Users\\CANARY"', "config.toml:2:.*single quotes"),
+        ("config.toml", "[mcp_servers.a]\ncommand = \u201cCANARY\u201d", "curly quote"),
+        ("config.toml", '[mcp_servers.a]\ncommand = "s"\ncommand = "CANARY"', "stands twice"),
+        (
+            "config.toml",
+            '\n[mcp_servers.a]\ncommand = "s"\nargs = "CANARY"',
+            "toml:2:1: a.args: expected a list",
+        ),
+        ("config.toml", '[mcpServers.a]\ncommand = "s"', "lists no server"),
+        ("config.toml", CODEX["token"].replace("'T'", "'CANARY'"), "must name a variable that is set"),
+        ("settings.json", '{"context_servers": {"a": {"settings": {}}}}', "extension"),
+        ("opencode.json", '{"mcp": {"a": {"type": "local", "command": "s CANARY"}}}', "expected a list"),
+        ("opencode.json", '{"mcp": {"a": {"command": ["s"]}}}', '"type": "local"'),
+        ("claude_desktop_config.json", '{"mcpServers": {"a": {"url": "https://h/${T:-CANARY}"}}}', "would not fill in"),
+        (".mcp.json", '{"mcpServers": {"a": {"url": "https://h", "headers": {"a b": "CANARY"}}}}', "mcp.json:1:22: a"),
+    ],
+)
+def test_a_faulty_entry_is_told_the_cause(name, text, cause):
+    with pytest.raises((SettingsError, UsageError), match=cause) as raised:
+        target(name, text)
+    assert "CANARY" not in str(raised.value)
+
+
+def test_the_proxy_and_the_commands_read_an_entry_alike(tmp_path):
+    (tmp_path / ".env").write_text("A=from file\nB=lost\n")
+    entry = {"command": "s", "args": ["${workspaceFolder}${/}x"], "env": {"B": "own"}, "cwd": "${workspaceFolder}"}
+    (file := tmp_path / ".vscode/mcp.json").parent.mkdir()
+    file.write_text(json.dumps({"servers": {"a": entry | {"envFile": "${workspaceFolder}/.env"}}}))
+    expected = Command(("s", str(tmp_path / "x")), {"A": "from file", "B": "own"}, str(tmp_path))
+    assert load_settings(file).servers["a"].target == expected == target_of(HostFile(file).entry("a", None))
+    (tmp_path / ".env").write_text("A=1\nB: CANARY\n")
+    with pytest.raises(SettingsError, match=r"line 2 of .*\.env is not NAME=value$"):
+        load_settings(file)
+
+
+@pytest.mark.parametrize(
+    "text", ["${T}", "a/${env:T}/b", "${T:-CANARY}", "{env:T}", "$TENANT", "$PWD/x", "%TENANT%", "${"]
+)
+def test_a_variable_that_nobody_filled_in_is_refused(text):
+    with pytest.raises(UsageError, match="--bind has") as raised:
+        refuse_unexpanded(f"tenant={text}", "--bind")
+    assert "CANARY" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["$5", "pa$SWORD", "$ref", "100%", "a%20%2F", "{a: 1}", "$${T}", "$RECYCLE.BIN"])
+def test_other_text_with_such_signs_stays_text(text):
+    assert literal(f"tenant={text}", "--header") == f"tenant={text}".replace("$${", "${")
+
+
+def host(name):
+    text = FILES["OpenCode 1"][1] if "opencode" in name else CODEX["command"] if "toml" in name else None
+    return HostFile(Path(name), text or '{"mcpServers": {"a": {}}}').entry("a", None).host
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        (".mcp.json", "VALUE", "still has the placeholder"),
+        (".mcp.json", "${workspaceFolder}", "Claude Code does not fill in ${workspaceFolder}"),
+        (".mcp.json", "${env:T}", "spell a variable as ${NAME}"),
+        (".mcp.json", "$${T}", "would fill in"),
+        ("claude_desktop_config.json", "${T}", "Claude Desktop does not fill in ${T}"),
+        ("config.toml", "$TENANT", "Codex does not fill in $TENANT"),
+        ("opencode.json", "${T}", "spell a variable as {env:NAME}"),
+        (".cursor/mcp.json", "${input:t}", "Cursor"),
+        (".cursor/mcp.json", "/srv/${value:t}", "put the rule in a file"),
+    ],
+)
+def test_wrap_refuses_a_value_that_would_not_arrive_as_meant(name, value, cause):
+    with pytest.raises(UsageError) as raised:
+        for_host(("--bind", f"tenant={value}"), host(name))
+    assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (".mcp.json", "${T:-x}/${value:t}"),
+        (".vscode/mcp.json", "${workspaceFolder}/${input:t}"),
+        (".gemini/settings.json", "$TENANT"),
+        ("opencode.json", "{env:T}"),
+        ("config.toml", "$${T}"),
+    ],
+)
+def test_wrap_takes_the_hosts_own_variables(name, value):
+    assert for_host(("--under", f"path=/{value}"), host(name)) == ("--under", f"path=/{value}")
+
+
+def test_a_path_is_written_in_full(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = host(".vscode/mcp.json")
+    assert for_host(("--policy", "./p.yaml"), code) == ("--policy", str(tmp_path / "p.yaml"))
+    assert for_host(("--under", "path=."), code) == ("--under", f"path={tmp_path}")
+    assert for_host(("--under", "path=data/${value:t}"), code) == ("--under", f"path={tmp_path}/data/${{value:t}}")
+    assert for_host(("--audit", "${workspaceFolder}/a"), code) == ("--audit", "${workspaceFolder}/a")
+
+
+def test_the_command_refuses_the_placeholder_and_writes_nothing(tmp_path):
+    (file := tmp_path / ".mcp.json").write_text(text := '{"mcpServers": {"a": {"command": "s"}}}')
+    assert_one_line(run("wrap", file, "--bind", "tenant=VALUE", "--write"), 2, "placeholder")
+    assert file.read_text() == text
