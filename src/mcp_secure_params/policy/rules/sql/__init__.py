@@ -1,11 +1,12 @@
 """`sql`: one statement, on some tables, that calls only harmless functions.
 
-sqlglot reads more than any one database does, and reads some of it differently. So a statement passes three lists of
+sqlglot reads more than any one database does, and reads some of it differently. So a statement passes four lists of
 what is known to be safe, and whatever is not on them is refused:
 
 1. `tokens`: each token, and each gap between two, has a form that the database splits in the same way.
-2. `statement`: each clause is an ordinary one, and each name before a `(` is a function from `dialects` or the policy.
-3. `tables`: each table that is no CTE matches a pattern.
+2. `clauses`: each clause is an ordinary one.
+3. `calls`: each function is in `harmless` or in the policy.
+4. `tables`: each table that is no CTE matches a pattern.
 
 The database gets the model's own text, since text written anew from the tree could give other results or column
 names. Only where a setting of the database would decide its meaning is a token spelt out.
@@ -19,11 +20,11 @@ from mcp_secure_params.core.notation.shapes import WORDS, choice, list_of, recor
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.rules.rule import Call, Rule, text_of
 from mcp_secure_params.policy.rules.sql.dialects import DIALECTS
-from mcp_secure_params.policy.rules.sql.tables import TABLE_PATTERN, AllowedTables
+from mcp_secure_params.policy.rules.sql.patterns import TABLE_PATTERN, AllowedTables
 from mcp_secure_params.policy.templates import Template, Values, names_in
 
 # With the limits on tokens and nodes, it keeps the time for one statement near a tenth of a second.
-MAX_SQL = 32_768
+MAX_SQL = 20_000
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,17 @@ class Sql(Rule):
 
     def admitted(self, text: str, values: Values) -> str:
         """The text to send. Raises OutOfBounds."""
+        # These import sqlglot.
+        from mcp_secure_params.policy.rules.sql.calls import check_calls
+        from mcp_secure_params.policy.rules.sql.clauses import check_clauses
         from mcp_secure_params.policy.rules.sql.statement import Statement
+        from mcp_secure_params.policy.rules.sql.tables import check_tables
 
         dialect = DIALECTS[self.dialect]
         statement = Statement(text, dialect)
-        statement.check_clauses(self.statements)
-        statement.check_functions(self.functions)
-        return statement.on_tables(AllowedTables(self.tables, values, dialect))
+        check_clauses(statement, self.statements)
+        check_calls(statement, self.functions)
+        return statement.text_with(check_tables(statement, AllowedTables(self.tables, values, dialect)))
 
 
 def _sql(given: Json, node: Node) -> Sql:
