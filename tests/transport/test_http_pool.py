@@ -45,7 +45,11 @@ async def serving(response, *, step=10**7, close=False, tls=None):
 
 
 async def get(url, limit=10**7, **headers):
-    response = await Endpoint(url).fetch("GET", headers)
+    return await fetch(Endpoint(url), limit, **headers)
+
+
+async def fetch(endpoint, limit=10**7, **headers):
+    response = await endpoint.fetch("GET", headers)
     try:
         return await response.body(limit)
     finally:
@@ -58,7 +62,8 @@ async def get(url, limit=10**7, **headers):
 )
 async def test_a_body_reads_the_same_however_it_arrives_and_the_connection_is_kept(response, step):
     async with serving(response, step=step) as (port, connections):
-        assert [await get(f"http://127.0.0.1:{port}/") for _ in range(3)] == [b"hi"] * 3
+        endpoint = Endpoint(f"http://127.0.0.1:{port}/")
+        assert [await fetch(endpoint) for _ in range(3)] == [b"hi"] * 3
     assert len(connections) == 1
 
 
@@ -87,7 +92,8 @@ async def test_a_broken_response_is_an_error_and_the_request_is_not_sent_again(r
 
 async def test_a_response_that_nobody_asked_for_is_not_given_to_the_next_caller():
     async with serving(OK + OK.replace(b"hi", b"no")) as (port, _):
-        assert [await get(f"http://127.0.0.1:{port}/") for _ in range(2)] == [b"hi"] * 2
+        endpoint = Endpoint(f"http://127.0.0.1:{port}/")
+        assert [await fetch(endpoint) for _ in range(2)] == [b"hi"] * 2
 
 
 @pytest.mark.parametrize("response", [OK, CHUNKED])

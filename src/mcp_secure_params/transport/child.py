@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Command
@@ -36,18 +39,19 @@ class Child:
         program = shutil.which(command.argv[0], path=env.get("PATH")) if sys.platform == "win32" else None
         if command.cwd and not os.path.isdir(command.cwd):
             raise TransportError(f"cannot start {command}: there is no directory {command.cwd}")
+        argv = [program or command.argv[0], *command.argv[1:]]
+        options: dict[str, Any] = {
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+            "env": env,
+            "cwd": command.cwd,
+            "limit": CHUNK_BYTES,
+            "start_new_session": sys.platform != "win32",
+        }
         try:
-            process = await asyncio.create_subprocess_exec(
-                program or command.argv[0],
-                *command.argv[1:],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=env,
-                cwd=command.cwd,
-                limit=CHUNK_BYTES,
-                start_new_session=sys.platform != "win32",
-            )
+            if sys.platform == "win32" and argv[0].lower().rstrip(". ").endswith((".cmd", ".bat")):
+                process = await asyncio.create_subprocess_shell(batch_command_line(argv), **options)
+            else:
+                process = await asyncio.create_subprocess_exec(*argv, **options)
         except FileNotFoundError:
             raise TransportError(f"cannot start {command}: no such command; install it or give its full path") from None
         except (OSError, ValueError) as error:
@@ -87,6 +91,25 @@ class Child:
         else:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL if kill else signal.SIGTERM)
+
+
+def batch_command_line(argv: Sequence[str]) -> str:
+    """The line with which cmd.exe runs a batch file, such that every argument stays text.
+
+    Windows always runs a batch file through cmd.exe, which reads `&`, `|`, `^` and `%NAME%` in the arguments.
+    """
+    if any("\n" in word or "\r" in word for word in argv):
+        raise ValueError("an argument of a .cmd or .bat file cannot hold a line break")
+    return " ".join(map(_batch_word, argv))
+
+
+def _batch_word(word: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9@+./:_-]+", word):
+        return word
+    # A backslash before a quote would escape it for the program. A doubled quote keeps cmd.exe inside the quotes.
+    word = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
+    # Nothing escapes % on a command line. But %cd:~,% expands to nothing, and parts a % from the name after it.
+    return '"' + word.replace("%", "%%cd:~,%") + '"'
 
 
 def _start_guard(group: int) -> subprocess.Popen[bytes] | None:

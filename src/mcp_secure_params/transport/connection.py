@@ -23,7 +23,10 @@ class Reply:
 
 
 class Connection(Protocol):
-    """Its methods raise TransportError. The caller chooses the ids, and `headers` matter only over HTTP."""
+    """A way to one server. Its methods raise TransportError.
+
+    The caller chooses the ids, and `headers` matter only over HTTP.
+    """
 
     is_one_stream: bool
     """Whether all messages share one stream, so that the transport cannot tell which request each concerns."""

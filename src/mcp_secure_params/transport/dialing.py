@@ -6,8 +6,11 @@ import functools
 import os
 import socket
 import ssl
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
 from typing import TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -21,6 +24,8 @@ MAX_TUNNEL_REPLY_BYTES = 16 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """A scheme, a host and a port, and the proxy that leads there, if any."""
+
     secure: bool
     host: str
     port: int
@@ -29,8 +34,9 @@ class Origin:
     @classmethod
     def of(cls, url: SplitResult) -> "Origin":
         host, secure = url.hostname or "", url.scheme == "https"
-        proxy = None if is_loopback(host) else _proxy_for(url.scheme, host)
-        return cls(secure, host.encode("idna").decode(), url.port or (443 if secure else 80), proxy)
+        port = url.port or (443 if secure else 80)
+        proxy = None if is_loopback(host) else _proxy_for(url.scheme, host, port)
+        return cls(secure, host.encode("idna").decode(), port, proxy)
 
     @property
     def authority(self) -> str:
@@ -86,16 +92,50 @@ def describe(error: BaseException) -> str:
     return (isinstance(error, OSError) and str(error)) or "the connection was closed"
 
 
-def _proxy_for(scheme: str, host: str) -> SplitResult | None:
+def _proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
     from urllib.request import getproxies, proxy_bypass  # slow to import, and loopback never needs it
 
     proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy and not proxy_bypass(host) else None
+    if not (proxy := proxies.get(scheme) or proxies.get("all")):
+        return None
+    if "no" in proxies:
+        exempt = any(_exempts(entry.strip().lower(), scheme, host, port) for entry in proxies["no"].split(","))
+    else:
+        exempt = bool(proxy_bypass(host))  # macOS and Windows have a list of their own
+    return None if exempt else urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _exempts(entry: str, scheme: str, host: str, port: int) -> bool:
+    """Whether one entry of NO_PROXY covers an origin. The forms are those of httpx2, which the SDK uses."""
+    if entry == "*":
+        return True
+    only_scheme, has_scheme, entry = entry.rpartition("://")
+    if has_scheme and only_scheme not in (scheme, "all"):
+        return False
+    with suppress(ValueError):  # an address or a network
+        return ip_address(host) in ip_network(entry.replace("[", "").replace("]", ""), strict=False)
+    try:
+        parts = urlsplit(f"//{entry}")
+        name, only_port = parts.hostname or "", parts.port
+    except ValueError:
+        return False
+    if only_port not in (None, port) or (parts.path and not has_scheme):
+        return False
+    if has_scheme and name in ("", "*"):
+        return True
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    with_subdomains = name.startswith("*") or not has_scheme
+    name = name.removeprefix("*")
+    return bool(name) and (host == name or (with_subdomains and host.endswith(f".{name}")))
 
 
 @functools.cache
 def _tls() -> ssl.SSLContext:
     import truststore
 
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if sys.platform in ("win32", "darwin"):
+        return context  # it asks the system about each certificate
+    # Elsewhere it reads the whole bundle into OpenSSL for each connection. Have it do so once, and keep what it filled.
+    return context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context

@@ -3,8 +3,12 @@
 import re
 from dataclasses import dataclass
 
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
 # Enough of each end of an oversized message to find its id, which encoders put first or last.
 _EDGE_BYTES = 200
+# The memory that a line takes beside its bytes.
+_LINE_BYTES = 48
 _ID = rb'"id"\s*:\s*(-?[0-9]{1,18}|"[^"\\]*")\s*'
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"\s*'
 _ID_FIRST = re.compile(rb"\s*\{\s*(?:(?:" + _VERSION + rb'|"method"\s*:\s*"[^"\\]*"\s*),\s*)*' + _ID + rb",")
@@ -44,6 +48,16 @@ class Lines:
         """Whether the line that has not ended yet is already past the limit."""
         return self._size > self._limit
 
+    @property
+    def held(self) -> int:
+        """How many bytes of that line are kept."""
+        return 0 if self.overflowing else self._size
+
+    def give_up_line(self) -> None:
+        """Treat the line that has not ended yet as past the limit."""
+        self._size += self._limit
+        self._keep_only_ends()
+
     def feed(self, data: bytes) -> list[bytes | Oversized]:
         *ended, rest = data.split(b"\n")
         lines: list[bytes | Oversized] = []
@@ -81,7 +95,16 @@ class Events:
         self._after_return = False
         self._first_line = True
         self.last_id: str | None = None
+        """The id of the last whole event. One that was cut short must be sent again."""
+        self._id: str | None = None
         self.retry_seconds: float | None = None
+        self.names_endpoint = False
+        """Whether there was an `endpoint` event, with which a server of the old HTTP+SSE transport begins."""
+
+    @property
+    def held(self) -> int:
+        """How many bytes are kept of the event that has not ended yet."""
+        return self._size + self._lines.held + _LINE_BYTES * len(self._data)
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not chunk:
@@ -95,20 +118,24 @@ class Events:
             if isinstance(line, Oversized):
                 raise TooLarge
             if self._first_line:
-                line, self._first_line = line.removeprefix(b"\xef\xbb\xbf"), False
+                line, self._first_line = line.removeprefix(BYTE_ORDER_MARK), False
             if line:
                 self._take_field(line)
                 continue
             if self._kind in (b"", b"message") and (data := b"\n".join(self._data)):
                 events.append(data)
-            self._data, self._size, self._kind = [], 0, b""
+            self.names_endpoint |= self._kind == b"endpoint"
+            self._data, self._size, self._kind, self.last_id = [], 0, b"", self._id
         if self._lines.overflowing:
             raise TooLarge
         return events
 
     def _take_field(self, line: bytes) -> None:
-        name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
+        if line.startswith(b"data: "):  # which may be large, and is copied only once this way
+            name, value = b"data", line[len(b"data: ") :]
+        else:
+            name, _, value = line.partition(b":")
+            value = value.removeprefix(b" ")
         if name == b"data":
             self._size += len(value) + bool(self._data)
             self._data.append(value)
@@ -117,6 +144,6 @@ class Events:
         elif name == b"event":
             self._kind = value
         elif name == b"id" and b"\0" not in value:
-            self.last_id = value.decode(errors="replace")
+            self._id = value.decode(errors="replace")
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_seconds = int(value) / 1000

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mcp_secure_params.transport.framing import TooLarge
+from mcp_secure_params.transport.memory import ORDINARY_BYTES, UNCOUNTED_BYTES, Hold, OverBudget, RequestHold
 from mcp_secure_params.transport.messages import Message, encode
-
-if TYPE_CHECKING:
-    from mcp_secure_params.transport.http_server import Client
+from mcp_secure_params.transport.pacing import encode_paced
 
 # This much of a body is read before the handler has asked for it, so a stranger cannot fill our memory.
 UNASKED_BYTES = 64 * 1024
@@ -23,34 +22,60 @@ _JSON = b"content-type: application/json\r\n"
 _EVENTS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n"
 
 
+class Socket(Protocol):
+    """What an exchange needs of the connection that its request came on."""
+
+    takes_chunks: bool
+    backlog: Hold
+    """Counts what the client has not read yet."""
+
+    @property
+    def unread(self) -> int: ...
+
+    def own_headers(self) -> bytes: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def end(self, data: bytes) -> None: ...
+
+    def regulate(self) -> None: ...
+
+    def hang_up(self) -> None: ...
+
+
 class Exchange:
+    """One request, as its handler sees it: it reads the body, and gives one response or a stream of events."""
+
     # What most requests never set is on the class, since this is made for every call.
     abandoned = False
     """Whether nothing more can be sent: the response is complete, or the client went away or stopped reading."""
     cancel_when_abandoned = True
     """Whether a client that goes away cancels the handler."""
     streaming = False
+    may_stream = False
+    """Whether a response that is long in coming may be begun as a stream, so that gateways see signs of life."""
     arrived = False
     """Whether the whole request is here."""
-    extra_headers: Headers = ()
-    """Headers for whatever response is sent, be it a body or a stream."""
     task: asyncio.Task[None]
     _size = 0
     _max_bytes: int | None = None
+    _no_room: str | None = None
     _arrival: asyncio.Future[None] | None = None
 
-    def __init__(self, client: "Client", verb: str, path: str, headers: dict[str, str]) -> None:
-        self._client, self.verb, self.path = client, verb, path
+    def __init__(self, client: Socket, verb: str, path: str, headers: dict[str, str], hold: RequestHold) -> None:
+        self._client, self.verb, self.path, self.hold = client, verb, path, hold
         self.headers = headers
         """By lower-case name. A repeated header has its values joined, and so matches nothing that is expected."""
         self._chunks: list[bytes] = []
 
     async def body(self, max_bytes: int) -> bytes:
-        """Raises TooLarge as soon as the size is known to be past `max_bytes`."""
+        """Raises TooLarge as soon as the size is known to be past `max_bytes`, and OverBudget if it has no room."""
         self._max_bytes = max_bytes
-        if not self.arrived and self._size <= max_bytes:
-            if int(self.headers.get("content-length", 0)) > max_bytes:
+        if not (self.arrived or self._no_room) and self._size <= max_bytes:
+            if (length := int(self.headers.get("content-length", 0))) > max_bytes:
                 raise TooLarge
+            if length > UNCOUNTED_BYTES:
+                self.hold.check(length - self._size)
             if self.headers.get("expect", "").lower() == "100-continue":
                 self._client.write(_STATUS_LINES[100] + b"\r\n")
             self._arrival = asyncio.get_running_loop().create_future()
@@ -58,6 +83,10 @@ class Exchange:
             await self._arrival
         if self._size > max_bytes:
             raise TooLarge
+        if self._no_room:
+            raise OverBudget(self._no_room)
+        if self._size > max(self.hold.size, UNCOUNTED_BYTES):
+            self.hold.grow(self._size - self.hold.size)
         chunks, self._chunks = self._chunks, []
         return b"".join(chunks)
 
@@ -66,15 +95,22 @@ class Exchange:
 
     async def answer(self, message: Message, status: int = 200, headers: Headers = ()) -> None:
         """End with `message`: as the last event if there were others, or else as a JSON body."""
+        data = await encode_paced(message) if self.hold.size > ORDINARY_BYTES else encode(message)
         if self.streaming:
-            await self.send(message)
+            self._stream(b"event: message\ndata: ", data, b"\n\n")
             self.finish()
         else:
-            self._respond(status, _JSON + _lines(headers) if headers else _JSON, encode(message))
+            self._respond(status, _JSON + _lines(headers) if headers else _JSON, data)
 
     async def send(self, message: Message) -> None:
-        """Send an event. It never waits."""
-        self._stream(b"event: message\ndata: %b\n\n" % encode(message))
+        """Send an event. It never waits for the client."""
+        data = await encode_paced(message)
+        try:
+            if self._client.backlog.size:
+                self._client.backlog.check(len(data))
+        except OverBudget:
+            self.abandon()
+        self._stream(b"event: message\ndata: ", data, b"\n\n")
 
     def keep_open(self) -> None:
         """Send a comment, which begins the stream or shows that it is alive."""
@@ -105,10 +141,16 @@ class Exchange:
         self._size += len(chunk)
         if self._max_bytes is not None and self._size > self._max_bytes:
             self._wake()
-        elif not self.abandoned:
+        elif not (self.abandoned or self._no_room):
             self._chunks.append(chunk)
             if self._size > UNASKED_BYTES:
                 self._client.regulate()
+
+    def refuse_body(self, error: OverBudget) -> None:
+        """Keep no more of the body, and have `body` raise `error`."""
+        self._no_room, self._chunks = str(error), []
+        self.hold.close()
+        self._wake()
 
     def complete(self) -> None:
         self.arrived = True
@@ -119,29 +161,26 @@ class Exchange:
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
-    def _common_headers(self) -> bytes:
-        own = self._client.own_headers()
-        return own + _lines(self.extra_headers) if self.extra_headers else own
-
-    def _respond(self, status: int, headers: bytes, body: bytes) -> None:
+    def _respond(self, status: int, headers: bytes, body: bytes | bytearray) -> None:
         if not (self.abandoned or self.streaming):
             self.abandoned = True
-            parts = (_STATUS_LINES[status], self._common_headers(), headers, len(body))
+            self._chunks = []
+            parts = (_STATUS_LINES[status], self._client.own_headers(), headers, len(body))
             self._client.end(b"%b%b%bcontent-length: %d\r\n\r\n" % parts + (b"" if self.verb == "HEAD" else body))
 
-    def _stream(self, data: bytes) -> None:
+    def _stream(self, *parts: bytes | bytearray) -> None:
         client = self._client
         if not self.abandoned and client.unread > MAX_UNREAD_BYTES:
             self.abandon()
         if self.abandoned:
             return
         if client.takes_chunks:
-            data = b"%x\r\n%b\r\n" % (len(data), data)
+            parts = (b"%x\r\n" % sum(map(len, parts)), *parts, b"\r\n")
         if not self.streaming:
             self.streaming = True
             framing = b"transfer-encoding: chunked\r\n" if client.takes_chunks else b""
-            data = b"%b%b%b%b\r\n%b" % (_STATUS_LINES[200], self._common_headers(), _EVENTS, framing, data)
-        client.write(data)
+            parts = (_STATUS_LINES[200], client.own_headers(), _EVENTS, framing, b"\r\n", *parts)
+        client.write(b"".join(parts))
 
 
 def _lines(headers: Headers) -> bytes:

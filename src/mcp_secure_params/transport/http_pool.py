@@ -1,10 +1,14 @@
 """HTTP/1.1 requests over kept connections: llhttp's parser on the event loop, for the same reason as the listener.
 
+An `Endpoint` is a URL with a pool of connections of its own, so that a socket never passes from one session to
+another. `fetch` takes an idle connection or opens one, and returns a `Response` as soon as the headers are there. The
+connection fills that with the body, and releasing it returns the connection to the pool.
+
 A request is sent once and never again, and no redirect is followed. Errors name no URL, since one may hold a key.
 """
 
 import asyncio
-import functools
+import re
 import time
 from collections.abc import Mapping
 from typing import cast
@@ -14,52 +18,54 @@ import httptools
 
 from mcp_secure_params.transport.dialing import Origin, basic_credentials, describe
 from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.messages import ConnectionLost, TransportError
+from mcp_secure_params.transport.messages import BrokenOff, ConnectionLost, TransportError
 
 # A server that takes longer to accept a connection is down.
 CONNECT_SECONDS = 10
-# Below the five seconds after which uvicorn and Node close an idle connection, lest a call be sent into a closing one.
-IDLE_SECONDS = 4
+# A call that is sent into a closing connection is lost, and gunicorn closes an idle one after two seconds, unannounced.
+IDLE_SECONDS = 1.5
+# A server that announces its timeout is believed up to a minute, less a margin for the way there and back.
+MAX_IDLE_SECONDS, IDLE_MARGIN_SECONDS = 60, 1
 # How long to wait for the end of a body that we have no more use for, in order to keep its connection.
 LINGER_SECONDS = 0.5
 # Far more than any server's headers.
 MAX_HEAD_BYTES = 256 * 1024
 # Reading stops while this much of a body has not been taken.
-MAX_UNREAD_BYTES = 1024 * 1024
+MAX_UNREAD_BYTES = 256 * 1024
+
+_KEEP_ALIVE_TIMEOUT = re.compile(r"timeout\s*=\s*([0-9]{1,9})", re.IGNORECASE)
 
 
-class Response(asyncio.Protocol):
-    """A connection, and the response that is arriving on it. The methods named `on_` are the parser's callbacks."""
+class Response:
+    """A response that is arriving. It must be released."""
 
-    status: int
-    headers: dict[str, str]
-    _chunks: list[bytes]
+    __slots__ = ("_chunks", "_connection", "complete", "headers", "status", "unread")
 
-    def __init__(self, pool: "_Pool") -> None:
-        self._pool = pool
-        self._parser = httptools.HttpResponseParser(self)
-        self._waiter: asyncio.Future[None] | None = None
-        self._linger: asyncio.TimerHandle | None = None
-        self._failure: str | None = None
-        self._complete = self._reusable = True
-        self._paused = False
-        self.idle_since = 0.0
+    def __init__(self, connection: "_PooledConnection") -> None:
+        self._connection = connection
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        """By lower-case name. Of a repeated header the last counts, except that Set-Cookie has a line for each."""
+        self.complete = False
+        self._chunks: list[bytes] = []
+        self.unread = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self.unread += len(chunk)
 
     async def read(self) -> bytes:
         """The next part of the body, which is empty at the end."""
-        while not self._chunks and not self._complete:
-            await self._more()
+        while not self._chunks and not self.complete:
+            await self._connection.more()
         data = b"".join(self._chunks)
-        self._chunks, self._unread = [], 0
-        if self._paused:
-            self._paused = False
-            self.transport.resume_reading()
+        self._chunks, self.unread = [], 0
+        if self._connection.paused:
+            self._connection.resume()
         return data
 
     async def body(self, max_bytes: int) -> bytes:
         """Raises TooLarge as soon as the size is known to be past `max_bytes`."""
-        if self._complete and self._unread <= max_bytes:
-            return await self.read()
         parts, size = [], 0
         while max(size, int(self.headers.get("content-length", 0))) <= max_bytes:
             parts.append(await self.read())
@@ -71,35 +77,70 @@ class Response(asyncio.Protocol):
     def release(self, *, linger: bool = False) -> None:
         """Keep the connection if the response is complete, or with `linger` soon will be. Otherwise hang up."""
         self._chunks = []
-        if self._complete and self._reusable and not self._paused:
-            self._pool.keep(self)
-        elif linger and not self._complete and not self._paused:
-            self._linger = self._pool.loop.call_later(LINGER_SECONDS, self.transport.abort)
-        else:
-            self.transport.abort()
+        self._connection.release(linger)
 
-    async def exchange(self, request: bytes) -> None:
+    def distrust(self) -> None:
+        """Never use this connection again: what comes next on it may belong to an earlier request."""
+        self._connection.transport.abort()
+
+
+class _PooledConnection(asyncio.Protocol):
+    """One connection to a server, with one request at a time. The methods named `on_` are the parser's callbacks."""
+
+    def __init__(self, pool: "_Pool") -> None:
+        self._pool = pool
+        self._parser = httptools.HttpResponseParser(self)
+        self._response: Response | None = None
+        """The response that is due, from when its request is written until it is complete."""
+        self._waiter: asyncio.Future[None] | None = None
+        self._linger: asyncio.TimerHandle | None = None
+        self._failure: str | None = None
+        self._head_bytes = 0
+        self._reusable = self.paused = False
+        self._idle_seconds = IDLE_SECONDS
+        self.expires = 0.0
+
+    async def exchange(self, request: bytes) -> Response:
         """Send `request`, and wait for the response's headers."""
-        self.status, self.headers, self._head_bytes = 0, {}, 0
-        self._chunks = []
-        self._unread = 0
+        response, self._head_bytes, self._reusable = Response(self), 0, False
         # The requests of one turn of the loop leave together: waking an idle server for each costs a tenth of a call.
-        self._pool.loop.call_soon(lambda: self._send(request))  # asyncio would log a callback's arguments
+        self._pool.loop.call_soon(lambda: self._send(request, response))  # asyncio would log a callback's arguments
         try:
-            while not self.status:
-                await self._more()
+            while not response.status:
+                await self.more()
         except BaseException:
             self.transport.abort()
             raise
+        return response
+
+    def more(self) -> asyncio.Future[None]:
+        """Completes when more has arrived. Raises BrokenOff if nothing more will."""
+        if self._failure:
+            raise BrokenOff(f"broke off the exchange: {self._failure}")
+        self._waiter = self._pool.loop.create_future()
+        return self._waiter
+
+    def resume(self) -> None:
+        self.paused = False
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    def release(self, linger: bool) -> None:
+        if self._reusable and not self.paused:
+            self._pool.keep(self)
+        elif linger and self._response and not self.paused:
+            self._linger = self._pool.loop.call_later(LINGER_SECONDS, self.transport.abort)
+        else:
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._reusable = False
-        if not (error or self._complete or self._failure) and self.status:
+        response, self._response = self._response, None
+        if response and response.status and not (error or self._failure):
             # A body with no stated length ends with its connection.
-            self._complete = self.headers.keys().isdisjoint(("content-length", "transfer-encoding"))
+            response.complete = response.headers.keys().isdisjoint(("content-length", "transfer-encoding"))
         self._fail(describe(error) if error else "the connection was closed")
         del self._parser  # it refers back to us, and the cycle would wait for the collector
 
@@ -108,7 +149,7 @@ class Response(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail("the response is not valid HTTP")
-        if not self._complete and not self.status:
+        if self._response and not self._response.status:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
                 self._fail(f"the headers are past the limit of {MAX_HEAD_BYTES} bytes")
@@ -116,48 +157,49 @@ class Response(asyncio.Protocol):
             self._waiter.set_result(None)
 
     def on_message_begin(self) -> None:
-        if self._complete:
+        if self._response is None:
             raise httptools.HttpParserError  # nobody asked, and the next caller must not take it for its own
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:
-            self.headers[name.lower().decode()] = value.decode("latin-1").rstrip(" \t")
+        if (response := self._response) and not response.status:
+            key, text = name.lower().decode(), value.decode("latin-1").rstrip(" \t")
+            if key == "set-cookie" and key in response.headers:
+                text = f"{response.headers[key]}\n{text}"
+            response.headers[key] = text
 
     def on_headers_complete(self) -> None:
+        assert self._response
         if (status := self._parser.get_status_code()) >= 200:
-            self.status = status
+            self._response.status = status
+        if timeout := _KEEP_ALIVE_TIMEOUT.search(self._response.headers.get("keep-alive", "")):
+            seconds = min(int(timeout[1]), MAX_IDLE_SECONDS)
+            self._idle_seconds = max(seconds - IDLE_MARGIN_SECONDS, seconds / 2)
 
     def on_body(self, chunk: bytes) -> None:
-        if self._linger is None:
-            self._chunks.append(chunk)
-            self._unread += len(chunk)
-            if self._unread > MAX_UNREAD_BYTES and not self._paused:
-                self._paused = True
+        if self._response and self._linger is None:
+            self._response.add(chunk)
+            if self._response.unread > MAX_UNREAD_BYTES and not self.paused:
+                self.paused = True
                 self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
-        if self.status:
-            self._complete = True
+        if self._response and self._response.status:
+            self._response.complete, self._response = True, None
+            self.expires = time.monotonic() + self._idle_seconds
             # A server may answer before it has read the whole request, and the rest would be taken for the next.
             self._reusable = self._parser.should_keep_alive() and not self.transport.get_write_buffer_size()
             if self._linger:
                 self._linger.cancel()
                 self._linger = None
-                self.release()
+                self.release(linger=False)
 
-    def _send(self, request: bytes) -> None:
+    def _send(self, request: bytes, response: Response) -> None:
         if not self.transport.is_closing():
-            self._complete = False
+            self._response = response
             self.transport.write(request)
 
-    def _more(self) -> asyncio.Future[None]:
-        if self._failure:
-            raise TransportError(f"broke off the exchange: {self._failure}")
-        self._waiter = self._pool.loop.create_future()
-        return self._waiter
-
     def _fail(self, cause: str) -> None:
-        self._failure, self._reusable, self._paused = self._failure or cause, False, False
+        self._failure, self._reusable = self._failure or cause, False
         self.transport.abort()
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
@@ -166,57 +208,60 @@ class Response(asyncio.Protocol):
 class _Pool:
     """The idle connections to one origin. The latest is used first, so that those not needed expire."""
 
-    def __init__(self, origin: Origin, loop: asyncio.AbstractEventLoop) -> None:
-        self.origin, self.loop = origin, loop
-        self._idle: list[Response] = []
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.loop = origin, asyncio.get_running_loop()
+        self._idle: list[_PooledConnection] = []
         self._sweeping = False
 
-    def take(self) -> Response | None:
+    def take(self) -> _PooledConnection | None:
         while self._idle:
             connection = self._idle.pop()
-            if not connection.transport.is_closing():
+            if not connection.transport.is_closing() and time.monotonic() < connection.expires:
                 return connection
+            connection.transport.close()
         return None
 
-    async def connect(self) -> Response:
+    async def connect(self) -> _PooledConnection:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                return await self.origin.connect(lambda: Response(self))
+                return await self.origin.connect(lambda: _PooledConnection(self))
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
             cause = describe(error)
         raise ConnectionLost(f"cannot be reached: {cause}", never_ran=True)
 
-    def keep(self, connection: Response) -> None:
-        connection.idle_since = time.monotonic()
+    def keep(self, connection: _PooledConnection) -> None:
         self._idle.append(connection)
         if not self._sweeping:
             self._sweeping = True
             self.loop.call_later(IDLE_SECONDS, self._sweep)
 
+    def close_idle(self, expiring_before: float = float("inf")) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            if connection.expires < expiring_before:
+                connection.transport.close()
+            else:
+                self._idle.append(connection)
+
     def _sweep(self) -> None:
-        now = time.monotonic()
-        while self._idle and self._idle[0].idle_since + IDLE_SECONDS <= now + 0.1:
-            self._idle.pop(0).transport.close()
+        self.close_idle(time.monotonic())
         self._sweeping = bool(self._idle)
-        if self._idle:
-            self.loop.call_later(self._idle[0].idle_since + IDLE_SECONDS - now, self._sweep)
-
-
-_pool_for = functools.cache(_Pool)
+        if self._sweeping:
+            self.loop.call_later(IDLE_SECONDS, self._sweep)
 
 
 class Endpoint:
-    """One URL, ready for requests. All that have the same origin share their connections."""
+    """One URL, ready for requests. It uses the connections of `beside` if that has the same origin."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, beside: "Endpoint | None" = None) -> None:
         try:
             origin = Origin.of(parts := urlsplit(url))
         except ValueError:
             raise TransportError(
                 "cannot be reached: the address of the server, or of its proxy, is not valid"
             ) from None
-        self.url = url
-        self._pool = _pool_for(origin, asyncio.get_running_loop())
+        self.url, self.origin = url, origin
+        self._pool: _Pool = beside._pool if beside and beside._pool.origin == origin else _Pool(origin)
         self._target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?!$&'()*+,;=:@")
         self._headers = {"host": origin.authority, "user-agent": "mcp-secure-params", "accept-encoding": "identity"}
         self._headers |= basic_credentials("authorization", parts)
@@ -224,12 +269,15 @@ class Endpoint:
             self._target = f"http://{origin.authority}{self._target}"
             self._headers |= basic_credentials("proxy-authorization", origin.proxy)
 
-    async def fetch(self, verb: str, headers: Mapping[str, str], body: bytes = b"") -> Response:
+    async def fetch(self, verb: str, headers: Mapping[str, str], body: bytes | bytearray = b"") -> Response:
         """The response, once its headers are here. It must be released. The names of `headers` are in lower case."""
         headers = {**self._headers, **headers, "content-length": str(len(body))}
         lines = "\r\n".join(map(": ".join, headers.items()))
         if not (lines.isascii() and lines.count("\n") == lines.count("\r") == len(headers) - 1):
             raise TransportError("cannot be sent a header that is not one line of ASCII")
-        response = self._pool.take() or await self._pool.connect()
-        await response.exchange(f"{verb} {self._target} HTTP/1.1\r\n{lines}\r\n\r\n".encode() + body)
-        return response
+        connection = self._pool.take() or await self._pool.connect()
+        return await connection.exchange(f"{verb} {self._target} HTTP/1.1\r\n{lines}\r\n\r\n".encode() + body)
+
+    def close(self) -> None:
+        """Close the idle connections."""
+        self._pool.close_idle()

@@ -10,7 +10,6 @@ import msgspec
 from mcp_secure_params.transport.framing import Oversized
 
 Message = dict[str, Any]
-Buffer = bytes | bytearray
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -58,6 +57,10 @@ class TransportError(Exception):
         self.status, self.headers, self.never_ran = status, headers or {}, never_ran
 
 
+class BrokenOff(TransportError):
+    """A request was sent, and its socket failed before the response was complete."""
+
+
 class ConnectionLost(TransportError):
     """The server is not there, or has forgotten our session, so other requests would fail too."""
 
@@ -87,39 +90,58 @@ def encode(value: Any) -> bytes:
         return _encode_with_surrogates(value).encode()
 
 
-def decode(data: Buffer, max_nesting: int) -> Message:
+def decode(data: bytes, max_nesting: int, *, lenient: bool = False) -> Message:
     """The message in `data`: a request, a notification or a response. Of two equal keys the last counts."""
-    message = _parse(data, max_nesting)
+    try:
+        value = parse(data, lenient)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        problem = unreadable(error, Oversized.of(data), max_nesting)
+    else:
+        message = checked(value)
+        if len(data) > 2 * max_nesting and _too_deep(data, message, max_nesting):
+            raise _past_nesting(max_nesting, message.get("id"))
+        return message
+    raise problem  # out here, so that its context cannot hold the bytes
+
+
+def parse(data: bytes, lenient: bool = False) -> Any:
+    """Any JSON value. `lenient` also takes what the SDK's client takes of a server: NaN, Infinity and bad UTF-8."""
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
+        text = data.decode(errors="replace" if lenient else "strict")
+        return json.loads(text, parse_float=_fraction, parse_constant=Decimal if lenient else _refuse_constant)
+
+
+def checked(message: Any) -> Message:
+    """`message`, if it has the form of one."""
     if type(message) is not dict:
         raise MessageError(INVALID_REQUEST, "A message must be one JSON object; batches are not supported")
     id = message.get("id")
-    if type(id) is Decimal and id.adjusted() < 20 and id == int(id):
+    if type(id) is Decimal and id.is_finite() and id.adjusted() < 20 and id == int(id):
         id = message["id"] = int(id)  # some encoders write 1 as 1.0
     if type(id) is not int and type(id) is not str:
         id = None
     if fault := _fault_in(message, id):
         raise MessageError(INVALID_REQUEST, fault, id)
-    if len(data) > 2 * max_nesting and _too_deep(data, message, max_nesting):
-        raise _past_nesting(max_nesting, id)
     return message
+
+
+def unreadable(error: Exception, ends: Oversized, max_nesting: int) -> MessageError:
+    """What to say of a message for which the parser raised `error`."""
+    if isinstance(error, RecursionError):
+        return _past_nesting(max_nesting, ends.id)  # on stdio, only its id finds the caller
+    return MessageError(PARSE_ERROR, "The message is not valid JSON in UTF-8")
+
+
+def plain_id(id: Any) -> Any:
+    """The id by which a response is matched to its request. Some servers answer 7 with "7", which the SDKs accept."""
+    return int(id) if type(id) is str and len(id) < 20 and id.isdecimal() else id
 
 
 def _past_nesting(max_nesting: int, id: str | int | None) -> MessageError:
     return MessageError(INVALID_REQUEST, f"The message is past the limit of {max_nesting} levels of nesting", id)
-
-
-def _parse(data: Buffer, max_nesting: int) -> Any:
-    try:
-        try:
-            return _decode(data)
-        except msgspec.DecodeError:
-            # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
-            return json.loads(data.decode(), parse_float=_fraction, parse_constant=_refuse_constant)
-    except RecursionError:
-        problem = _past_nesting(max_nesting, Oversized.of(bytes(data)).id)  # on stdio, only its id finds the caller
-    except (ValueError, ArithmeticError):
-        problem = MessageError(PARSE_ERROR, "The message is not valid JSON in UTF-8")
-    raise problem  # out here, so that its context cannot hold the bytes
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -153,7 +175,7 @@ def _has_one_outcome(response: Message) -> bool:
     return type(response.get("result", response.get("error"))) is dict
 
 
-def _too_deep(data: Buffer, message: Message, max_nesting: int) -> bool:
+def _too_deep(data: bytes, message: Message, max_nesting: int) -> bool:
     if data.count(b"{") + data.count(b"[") <= max_nesting:
         return False
     level: list[Any] = [message]

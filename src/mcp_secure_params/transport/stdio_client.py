@@ -1,13 +1,21 @@
-"""A connection to a server over the standard streams of a child process."""
+"""A connection to a server over the standard streams of a child process.
+
+Each message is one line. A request waits on a future under its id, and one task reads the child's output and hands
+each response to its future. Another passes on the child's log. A supervisor watches both, and when the child ends, or
+we close the connection, it fails whoever still waits and stops the process.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from mcp_secure_params.transport.child import CHUNK_BYTES, GRACE_SECONDS, Child
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, Reply
-from mcp_secure_params.transport.framing import Lines, Oversized
-from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, encode
+from mcp_secure_params.transport.framing import BYTE_ORDER_MARK, Lines, Oversized
+from mcp_secure_params.transport.memory import ORDINARY_BYTES, UNCOUNTED_BYTES, Hold, OverBudget, request_hold
+from mcp_secure_params.transport.messages import Message, MessageError, TransportError, encode, plain_id
+from mcp_secure_params.transport.pacing import decode_paced, encode_paced, serving_large_message
 from mcp_secure_params.transport.targets import Command
 
 # Longer lines of a server's log are dropped whole, since a cut could fall inside a secret.
@@ -20,6 +28,14 @@ POLL_SECONDS = 0.25
 MAX_UNREAD_BYTES = 32 * 1024 * 1024
 
 
+@dataclass(slots=True)
+class _Waiting:
+    """A request that has been sent, and the hold that its reply counts against."""
+
+    response: asyncio.Future[Message]
+    hold: Hold | None
+
+
 class StdioConnection:
     """A `Connection`. `log` gets whole lines: the server's stderr, and what on its stdout is not a message."""
 
@@ -30,7 +46,9 @@ class StdioConnection:
     ) -> None:
         self._command, self._receiver, self._log = command, receiver, log
         self._max_bytes, self._max_nesting = max_bytes, max_nesting
-        self._waiting: dict[str | int, asyncio.Future[Message]] = {}
+        self._waiting: dict[str | int, _Waiting] = {}
+        self._unread_input, self._unfinished_line = Hold(self), Hold(self)
+        self._large_replies: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
         self._noise: list[str] = []
@@ -44,25 +62,31 @@ class StdioConnection:
     async def request(
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
-        response = self._waiting[message["id"]] = self._loop.create_future()
+        id, response = plain_id(message["id"]), self._loop.create_future()
+        self._waiting[id] = _Waiting(response, request_hold())
         try:
             await self.send(message)
             return Reply(await response)
         finally:
-            del self._waiting[message["id"]]
+            del self._waiting[id]
             if not response.cancel() and not response.cancelled():
                 response.exception()  # or asyncio would log it as never retrieved
 
     async def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:
+        line = await encode_paced(message) if serving_large_message() else encode(message)
+        line += b"\n"
         if self.ended.done():
-            raise TransportError(self.ended.result())
+            raise TransportError(self.ended.result(), never_ran=True)
         stdin = self._child.stdin
         # A broken pipe means that the server is exiting, and the supervisor is about to say how.
         with suppress(ConnectionError):
             if not stdin.is_closing():
-                if stdin.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+                if (unread := stdin.transport.get_write_buffer_size()) > MAX_UNREAD_BYTES:
                     raise TransportError(f"{self._command} is past the limit of {MAX_UNREAD_BYTES} unread bytes")
-                stdin.write(encode(message) + b"\n")
+                if unread > ORDINARY_BYTES:
+                    self._unread_input.resize(unread)
+                    self._unread_input.grow(len(line))
+                stdin.write(line)
 
     def use_version(self, version: str) -> None:
         pass
@@ -84,16 +108,24 @@ class StdioConnection:
         try:
             while self._child.status is None and not reader.done() and not closing.done():
                 await asyncio.wait([reader, closing], timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                self._count_unread_input()
             if not closing.done():
                 await asyncio.wait([reader], timeout=POLL_SECONDS)  # its last answers may still be in the pipe
+                await asyncio.gather(*self._large_replies)
                 await self._child.exits_within(POLL_SECONDS)
         finally:
             status = self._child.status
             self._end(f"{self._command} " + ("has stopped" if status is None else f"exited with status {status}"))
             await self._child.stop()
             await asyncio.wait([logger], timeout=GRACE_SECONDS)
-            for task in (reader, logger, closing):
+            for task in (reader, logger, closing, *self._large_replies):
                 task.cancel()
+            self._unread_input.release()
+            self._unfinished_line.release()
+
+    def _count_unread_input(self) -> None:
+        stdin = self._child.stdin
+        self._unread_input.resize(0 if stdin.is_closing() else stdin.transport.get_write_buffer_size())
 
     def _end(self, cause: str) -> None:
         if not self.ended.done():
@@ -101,48 +133,77 @@ class StdioConnection:
             self._refuse(None, cause)
 
     def fail(self, id: str | int | None, cause: str) -> bool:
-        response = None if id is None else self._waiting.get(id)
-        if response and not response.done():
-            response.set_exception(TransportError(cause))
-        return response is not None
+        waiting = self._waiting.get(plain_id(id))
+        if waiting and not waiting.response.done():
+            waiting.response.set_exception(TransportError(cause))
+        return waiting is not None
 
     async def _read_messages(self) -> None:
         lines = Lines(self._max_bytes)
-        too_large = f"the reply of {self._command} is past the limit of {self._max_bytes} bytes"
+        too_large = cause = f"the reply of {self._command} is past the limit of {self._max_bytes} bytes"
         dropped = 0
         while chunk := await self._child.stdout.read(2 * CHUNK_BYTES):
             for count, line in enumerate(lines.feed(chunk), 1):
                 if not count % MESSAGES_PER_TURN:
                     await asyncio.sleep(0)
+                self._unfinished_line.release()
                 if isinstance(line, Oversized):
-                    self._refuse(line.id, too_large)
-                elif message := self._decode(line):
-                    if "method" in message:
-                        await self._receiver(message)
-                    elif (response := self._waiting.get(message.get("id", ""))) and not response.done():
-                        response.set_result(message)
+                    self._refuse(line.id, cause)
+                    cause = too_large
+                else:
+                    await self._take_line(line.removeprefix(BYTE_ORDER_MARK))
+            try:
+                if (held := lines.held) > UNCOUNTED_BYTES:
+                    self._unfinished_line.grow(held - self._unfinished_line.size)
+            except OverBudget as error:
+                lines.give_up_line()
+                cause = str(error)
             dropped = dropped + len(chunk) if lines.overflowing else 0
             if dropped > 4 * self._max_bytes:
                 self._end(too_large)  # the line may never end, and the next call needs another process
                 self._closing.set()
                 return
 
+    async def _take_line(self, line: bytes) -> None:
+        waiting = self._waiting.get(plain_id(Oversized.of(line).id)) if len(line) > ORDINARY_BYTES else None
+        if waiting is None:
+            await self._deliver(line, Hold(self))
+            return
+        # Decoding may take seconds, and the replies to other callers are behind this one in the pipe.
+        task = asyncio.create_task(self._deliver(line, Hold(waiting.hold.owner if waiting.hold else self)))
+        self._large_replies.add(task)
+        task.add_done_callback(self._large_replies.discard)
+
+    async def _deliver(self, line: bytes, hold: Hold) -> None:
+        try:
+            if len(line) > UNCOUNTED_BYTES:
+                hold.grow(len(line))
+            message = await decode_paced(line, self._max_nesting, hold, lenient=True)
+            if "method" in message:
+                await self._receiver(message)
+            elif (waiting := self._waiting.get(plain_id(message.get("id")))) and not waiting.response.done():
+                hold.pass_to(waiting.hold)
+                waiting.response.set_result(message)
+        except OverBudget as error:
+            self._refuse(Oversized.of(line).id, str(error))
+        except MessageError as error:
+            self._take_noise(line, error)
+        finally:
+            hold.release()
+
     def _refuse(self, id: str | int | None, cause: str) -> None:
         # If it cannot be told whose reply was lost, no caller may be left waiting for it.
         for waiting in self._waiting if id is None else [id]:
             self.fail(waiting, cause)
 
-    def _decode(self, line: bytes) -> Message | None:
-        try:
-            return decode(line, self._max_nesting)
-        except MessageError as error:
-            id = Oversized.of(line).id if error.id is None else error.id
-            is_reply = b'"jsonrpc"' in line and self.fail(id, f"{self._command} sent a bad reply: {error}")
+    def _take_noise(self, line: bytes, error: MessageError) -> None:
+        """Fail the call to which `line` is a bad reply, or else log it."""
+        id = Oversized.of(line).id if error.id is None else error.id
+        is_reply = b'"jsonrpc"' in line and self.fail(id, f"{self._command} sent a bad reply: {error}")
         if line.strip() and not is_reply:
             if not self._noise:
                 self._loop.call_soon(self._log_noise)
             self._noise.append(_as_text(line if len(line) <= MAX_LOG_LINE_BYTES else Oversized(b"")))
-        return None
 
     def _log_noise(self) -> None:
         noise, self._noise = self._noise, []

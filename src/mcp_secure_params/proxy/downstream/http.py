@@ -15,7 +15,9 @@ from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.service import Service
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.http_exchange import Exchange
-from mcp_secure_params.transport.messages import Message, MessageError, TransportError, decode, error_response
+from mcp_secure_params.transport.memory import OverBudget, PastShare
+from mcp_secure_params.transport.messages import Message, MessageError, TransportError, error_response
+from mcp_secure_params.transport.pacing import decode_paced
 from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Introduction
 
 SESSION_HEADER = "mcp-session-id"
@@ -46,6 +48,7 @@ class Rejection(Exception):
 
 async def serve(exchange: Exchange, service: Service, caller: Caller, *, sticky: bool) -> None:
     """`sticky` is whether a client's next request is sure to reach this process. Raises Rejection."""
+    exchange.hold.set_owner(caller.id)
     try:
         if exchange.verb == "POST":
             await _post(exchange, service, caller, sticky)
@@ -69,7 +72,11 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     if not headers.get("content-type", "").lower().startswith("application/json"):
         raise Rejection(415, "The Content-Type must be application/json")
     try:
-        message = decode(await exchange.body(limits.request_bytes), limits.nesting)
+        message = await decode_paced(await exchange.body(limits.request_bytes), limits.nesting, exchange.hold)
+    except PastShare as error:
+        raise Rejection(413, str(error)) from None
+    except OverBudget as error:
+        raise Rejection(503, str(error), ("retry-after", "1")) from None
     except TooLarge:
         raise Rejection(413, f"The request is past the limit of {limits.request_bytes} bytes") from None
 
@@ -90,6 +97,7 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
 
     # Some clients accept "*/*" and can read only JSON.
     channel = exchange if "text/event-stream" in headers.get("accept", "") else None
+    exchange.may_stream = channel is not None
     request = Request(message, caller, session, channel, headers, service.screen)
     request.work = exchange.task
     if session:
