@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from mcp_secure_params.cli.arguments import UsageError, repeated
-from mcp_secure_params.cli.terminal import pass_on, say
+from mcp_secure_params.cli.terminal import pass_on, say, stderr_that_never_blocks
 from mcp_secure_params.config.settings import Address, Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.running import run
@@ -64,7 +64,8 @@ def run_proxy(read_settings: Callable[[], Settings], options: ServingOptions) ->
 
     _log_to_stderr()
     try:
-        run(load, pass_on, check=options.check)
+        with stderr_that_never_blocks():
+            run(load, pass_on, check=options.check)
     except SettingsError as error:
         say(f"error: {error}")
         return 1 if options.check else 2

@@ -22,6 +22,8 @@ from mcp_secure_params.upstream.background import Background, log
 STDIO_DRAIN_SECONDS = 5.0
 # With the default of 700, a few calls in flight set off collections that find nothing.
 GC_THRESHOLD = 20_000
+# While a thread works on a large message, the loop waits this long each time that it needs the interpreter back.
+SWITCH_SECONDS = 0.001
 # A call holds a socket on each side, and the usual soft limit of 1,024 would come long before our own.
 DESCRIPTORS = 65_536
 
@@ -75,6 +77,7 @@ def _safe(settings: Settings) -> Settings:
 
 def _run(main: Work) -> None:
     gc.set_threshold(GC_THRESHOLD)
+    sys.setswitchinterval(SWITCH_SECONDS)
     if sys.platform == "win32":
         asyncio.run(main)
     else:

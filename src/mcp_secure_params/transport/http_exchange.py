@@ -54,6 +54,8 @@ class Exchange:
     streaming = False
     may_stream = False
     """Whether a response that is long in coming may be begun as a stream, so that gateways see signs of life."""
+    extra_headers: Headers = ()
+    """Headers for whatever response or stream is sent."""
     arrived = False
     """Whether the whole request is here."""
     task: asyncio.Task[None]
@@ -161,11 +163,15 @@ class Exchange:
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
+    def _common_headers(self) -> bytes:
+        own = self._client.own_headers()
+        return own + _lines(self.extra_headers) if self.extra_headers else own
+
     def _respond(self, status: int, headers: bytes, body: bytes | bytearray) -> None:
         if not (self.abandoned or self.streaming):
             self.abandoned = True
             self._chunks = []
-            parts = (_STATUS_LINES[status], self._client.own_headers(), headers, len(body))
+            parts = (_STATUS_LINES[status], self._common_headers(), headers, len(body))
             self._client.end(b"%b%b%bcontent-length: %d\r\n\r\n" % parts + (b"" if self.verb == "HEAD" else body))
 
     def _stream(self, *parts: bytes | bytearray) -> None:
@@ -179,7 +185,7 @@ class Exchange:
         if not self.streaming:
             self.streaming = True
             framing = b"transfer-encoding: chunked\r\n" if client.takes_chunks else b""
-            parts = (_STATUS_LINES[200], client.own_headers(), _EVENTS, framing, b"\r\n", *parts)
+            parts = (_STATUS_LINES[200], self._common_headers(), _EVENTS, framing, b"\r\n", *parts)
         client.write(b"".join(parts))
 
 
