@@ -31,6 +31,8 @@ class Calls:
     """In these and `arguments`, "<N>" stands for the call's number."""
     bearers: Sequence[str] = ()
     """An `Authorization` value for each tenant."""
+    form: str = "%s"
+    """The first line of a reply's text, around the answer."""
 
     def __post_init__(self):
         self.made = 0
@@ -47,7 +49,7 @@ class Calls:
 
     def verify(self, number, reply):
         """Return the result's text, or raise Failure."""
-        expected = f"q{number} on t{number % self.tenants}"
+        expected = self.form % f"q{number} on t{number % self.tenants}"
         try:
             message = json.decode(reply)
             text = message["result"]["content"][0]["text"]

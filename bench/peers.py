@@ -17,6 +17,10 @@ FOLDER = ROOT / "bench" / ".peers"
 # It needs `mcp` 1, so it has an environment of its own. Uvicorn is faster with `httptools`.
 MCP_PROXY = ("mcp-proxy==0.13.0", "mcp==1.30.0", "uvicorn==0.58.0", "httptools==0.9.0")
 SUPERGATEWAY = "supergateway@4.0.0"
+TOOLBOX_PARAMETERS = [
+    {"name": "query", "type": "string", "description": "query"},
+    {"name": "tenant", "type": "string", "description": "tenant", "secure": True},
+]
 
 
 def versions():
@@ -25,11 +29,19 @@ def versions():
 
 
 def toolbox(stage, url):
-    parameters = [{"name": name, "type": "string", "description": name} for name in ("query", "tenant")]
-    parameters[1]["secure"] = True
     source = {"kind": "http", "baseUrl": url.removesuffix("/mcp"), "allowPrivateNetworks": True}
-    tool = {"kind": "http", "source": "upstream", "method": "POST", "path": "/plain", "description": "Look up."}
-    tool |= {"requestBody": '{"query":"{{.query}}","tenant":"{{.tenant}}"}', "bodyParams": parameters}
+    body = '{"query":"{{.query}}","tenant":"{{.tenant}}"}'
+    tool = {"kind": "http", "method": "POST", "path": "/plain", "requestBody": body, "bodyParams": TOOLBOX_PARAMETERS}
+    return _toolbox(stage, source, tool)
+
+
+def toolbox_on_sqlite(stage, database, statement):
+    tool = {"kind": "sqlite-sql", "statement": statement, "parameters": TOOLBOX_PARAMETERS}
+    return _toolbox(stage, {"kind": "sqlite", "database": database}, tool)
+
+
+def _toolbox(stage, source, tool):
+    tool = {**tool, "source": "upstream", "description": "Look up."}
     config = stage.file({"sources": {"upstream": source}, "tools": {"lookup": tool}})
     quiet = ["--disable-version-check", "--disable-reload", "--log-level", "error"]
     return [toolbox_command(stage.folder)[0], "--config", config, "--address", "127.0.0.1", "--port", PORT, *quiet]
