@@ -152,7 +152,7 @@ def test_a_target_needs_a_module_and_a_name(text):
 
 
 def test_a_server_with_auth_of_its_own_is_not_served_without_it(monkeypatch):
-    auth = AuthSettings(issuer_url="https://login.example.com", resource_server_url="https://mcp.example.com")
+    auth = AuthSettings(issuer_url="https://login.example.com", resource_server_url=None)
     monkeypatch.setattr(
         app_settings, "load", lambda _: SecureServer(auth=auth, token_verifier=object(), log_level=None)
     )

@@ -76,6 +76,9 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         say(level + record.getMessage())
+        # Only an app's failures have a traceback. Within a call it is masked text already.
+        if trace := record.exc_text or (record.exc_info and logging.Formatter().formatException(record.exc_info)):
+            pass_on(trace)
 
 
 def _log_to_stderr() -> None:
