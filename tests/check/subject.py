@@ -11,7 +11,7 @@ from pydantic import Field, SecretStr
 
 from mcp_secure_params import Secure, SecureServer
 
-KIND, *PORT = sys.argv[1:]
+KIND, *PORT = sys.argv[1:] if __name__ == "__main__" else ["sdk"]  # `serve` imports it
 Tenant, Token = Annotated[str, Field(json_schema_extra={"x-mcp-header": "Tenant"})], SecretStr
 if KIND != "plain":
     Tenant, Token = Secure[Tenant], Secure[Token]
@@ -43,7 +43,8 @@ async def archive(table: str, tenant: Tenant, token: Token, ctx: Context) -> str
     return f"archived {table} of {tenant}"
 
 
-if PORT:
-    server.run("streamable-http", host="127.0.0.1", port=int(PORT[0]))
-else:
-    server.run()
+if __name__ == "__main__":
+    if PORT:
+        server.run("streamable-http", host="127.0.0.1", port=int(PORT[0]))
+    else:
+        server.run()

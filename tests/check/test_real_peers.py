@@ -63,6 +63,11 @@ async def test_our_server_passes_over_http(serve):
     assert_published("SecureServer", await judged(serve(*SUBJECT, "sdk", "PORT")))
 
 
+async def test_our_server_gets_the_same_results_under_serve(serve):
+    url = serve(program("mcp-secure-params"), "serve", f"{SUBJECT[1]}:server", "--listen", "PORT")
+    assert_published("SecureServer", await judged(url))
+
+
 async def test_our_server_passes_over_stdio():
     probe = Probe("total", {"item": "anvil"}, {"tenant": "acme"})
     report = await judged((sys.executable, str(ROOT / "examples/secure_server.py")), probe)

@@ -114,7 +114,8 @@ def test_apps_in_a_config_file_get_tokens_claims_the_audit_trail_and_workers(tmp
         refused = guarded.call("whoami", {}, {"tenant": "globex"})
         assert (refused.status, refused.error["data"]["reason"]) == (400, "unauthorized")
         replica.stop()
-    assert sorted(record["outcome"] for record in json_lines(replica.audit)) == ["ok", "ok", "refused", "refused"]
+    reasons = sorted(record.get("reason") or record["outcome"] for record in json_lines(replica.audit))
+    assert reasons == ["collision", "ok", "ok", "unauthorized"]
     log = replica.log.read_text()
     assert log.count("the lifespan began") == log.count("the lifespan ended") > 0
 

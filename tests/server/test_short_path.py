@@ -24,6 +24,7 @@ from mcp_secure_params import Secure, SecureServer
 from mcp_secure_params.app import connection as app_connection
 from mcp_secure_params.app.connection import AppConnection
 from mcp_secure_params.app.lifespan import Lifespan
+from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.transport.messages import decode, encode
 from tests.support.wire import CAPABLE, CLIENT_INFO, META, MODERN, Wire
 
@@ -159,6 +160,16 @@ def short_calls(monkeypatch):
     return taken
 
 
+async def comparable(replying):
+    try:
+        reply = await replying
+    except Refusal as refusal:
+        return refusal.as_error()
+    if state := reply.message.get("result", {}).get("requestState"):
+        reply.message["result"]["requestState"] = state == "asked"  # each sealed state has a nonce of its own
+    return reply.status, decode(encode(reply.message), 100)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_both_paths_give_the_same_reply_for_any_signature_result_and_exception(short_calls):
     @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -170,19 +181,11 @@ def test_both_paths_give_the_same_reply_for_any_signature_result_and_exception(s
         server = SecureServer("test", log_level=None)
         server.add_tool(fn, "tool")
         async with calling(server, era) as call:
-            short = await call(params)
+            short = await comparable(call(params))
             server.middleware.append(passing)
             taken = len(short_calls)
-            dispatched = await call(params)
+            assert await comparable(call(params)) == short
         assert len(short_calls) == taken
-        for reply in (short, dispatched):
-            # A sealed state has a fresh nonce, and never its plain text.
-            if state := reply.message.get("result", {}).get("requestState"):
-                reply.message["result"]["requestState"] = state == "asked"
-        assert (short.status, decode(encode(short.message), 100)) == (
-            dispatched.status,
-            decode(encode(dispatched.message), 100),
-        )
 
     check()
     assert (
@@ -245,5 +248,5 @@ async def test_the_short_path_skips_no_code_of_the_application(short_calls, make
 @pytest.mark.parametrize("fn", [plain, with_context])
 async def test_a_value_that_the_tool_no_longer_takes_refuses_the_call(fn):
     async with calling(SecureServer(tools=[fn], log_level=None)) as call:
-        reply = await call({"name": fn.__name__, "secureArguments": {"tenant": "a", "region": "eu"}})
-    assert reply.message["error"]["data"]["reason"] == "undeclared_value"
+        with pytest.raises(Refusal, match="secure parameters have changed"):
+            await call({"name": fn.__name__, "secureArguments": {"tenant": "a", "region": "eu"}})

@@ -1,10 +1,13 @@
 """A server on the official SDK with what the official conformance suite asks for. The suite fixes the names.
 
 python conformance_server.py [PORT]
+
+With CONFORMANCE_SECURE set, it is a `SecureServer`.
 """
 
 import base64
 import json
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -17,10 +20,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.streamable_http import EventMessage, EventStore
 from pydantic import Field
 
+from mcp_secure_params import SecureServer
+
 PNG, WAV = b"\x89PNG\r\n\x1a\n", b"RIFF\0\0\0\0WAVE"
 PICTURE = types.ImageContent(data=base64.b64encode(PNG).decode(), mime_type="image/png")
 
-server = MCPServer("fixture", version="1", log_level="ERROR")
+server = (SecureServer if "CONFORMANCE_SECURE" in os.environ else MCPServer)("fixture", version="1", log_level="ERROR")
 
 
 def tool(function):

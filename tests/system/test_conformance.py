@@ -1,6 +1,7 @@
-"""The official conformance suite loses no scenario through the proxy."""
+"""The official conformance suite loses no scenario through the proxy, or under `serve`."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support.node import PROGRAMS, node_program
-from tests.support.processes import ROOT, free_port, listening
+from tests.support.processes import ROOT, free_port, listening, program
 from tests.support.proxy import TRANSPORTS, http_proxy
 from tests.support.wire import ERAS, MODERN
 
@@ -33,12 +34,17 @@ def run_suite(url, directory, *options):
     subprocess.run(command, stdout=subprocess.DEVNULL, cwd=directory)
 
 
-def faults(directory, scenarios):
-    """Each warning or failure of `scenarios`, all of which must have left their checks in `directory`."""
-    results = {
+def checks_in(directory):
+    """The checks that a run left, by scenario."""
+    return {
         re.fullmatch(r"server-(.+)-\d{4}-\d\d-.+Z", path.parent.name)[1]: json.loads(path.read_text())
         for path in directory.glob("*/checks.json")
     }
+
+
+def faults(directory, scenarios):
+    """Each warning or failure of `scenarios`, all of which must have left their checks in `directory`."""
+    results = checks_in(directory)
     return [
         (scenario, check["id"], check.get("errorMessage"))
         for scenario in scenarios
@@ -81,6 +87,27 @@ def test_every_scenario_of_the_revision_passes(sdk_server, era, route, tmp_path)
     with reached(route, sdk_server) as url:
         run_suite(url, tmp_path, "--requirements", era)
     assert len(scenarios) >= 33 and faults(tmp_path, scenarios) == []
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_secure_server_gets_the_same_results_under_serve_as_under_run(era, tmp_path):
+    script = str(ROOT / "tests/system/conformance_server.py")
+    commands = {
+        "run": [sys.executable, "-I", script],
+        "serve": [program("mcp-secure-params"), "serve", f"{script}:server", "--listen"],
+    }
+    scenarios, statuses = [name for name in server_scenarios(era) if not name.startswith("tasks-")], {}
+    for way, command in commands.items():
+        (directory := tmp_path / way).mkdir()
+        port, env = free_port(), os.environ | {"CONFORMANCE_SECURE": "1"}
+        with listening([*command, port], port, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            run_suite(f"http://127.0.0.1:{port}/mcp", directory, "--requirements", era)
+        assert faults(directory, scenarios) == []
+        checks = checks_in(directory)
+        # Our listener answers in JSON where it can and keeps no event store, which the scenarios of SSE note.
+        compared = [name for name in scenarios if not name.startswith("server-sse-")]
+        statuses[way] = {(name, check["id"], check["status"]) for name in compared for check in checks[name]}
+    assert statuses["serve"] == statuses["run"]
 
 
 @pytest.mark.parametrize("route", TRANSPORTS)

@@ -17,7 +17,7 @@ from mcp_secure_params.app.channels import OpenQuestions, Outlet, RequestOutlet,
 from mcp_secure_params.app.lifespan import Lifespan
 from mcp_secure_params.app.loading import load
 from mcp_secure_params.app.short_path import call_directly
-from mcp_secure_params.core.errors import INVALID_PARAMS, INVALID_REQUEST, Reason, Refusal
+from mcp_secure_params.core.errors import INVALID_PARAMS, INVALID_REQUEST, Refusal
 from mcp_secure_params.core.logs import masked_logs
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, object_at
@@ -30,7 +30,6 @@ from mcp_secure_params.upstream.eras import CAPABILITIES, CLIENT_INFO, MODERN
 from mcp_secure_params.upstream.origin import current_origin
 
 _NOTHING_TO_MASK = Masker()
-_REASONS = frozenset(Reason)
 
 
 async def connect(app: App, receiver: Receiver) -> "AppConnection":
@@ -69,6 +68,7 @@ class AppConnection:
     async def request(
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
+        """Raises a refusal too, where the app's `authorize` or its types refuse a call's values."""
         if self._closed.is_set() or not self._lifespan.running:
             raise ConnectionLost(f"{self._server.name} has stopped")
         id = message["id"]
@@ -82,8 +82,8 @@ class AppConnection:
         with masked_logs(masker):
             try:
                 result = await self._answer(message, masker, receiver or self._receiver)
-            except Refusal as refusal:
-                return Reply(error_response(id, refusal.as_error()))
+            except Refusal:
+                raise
             except Exception as exception:
                 error = modern_error_data(exception).model_dump(mode="json", exclude_none=True)
                 return Reply(error_response(id, error), 200 if _is_handlers_own(error, message) else None)
@@ -122,15 +122,20 @@ class AppConnection:
         if message["method"] == "initialize":
             self._open_session()
         elif message["method"] == "tools/call":
-            params = message["params"]
-            handover = Handover(params.get(SECURE_ARGUMENTS) or {}, masker)
-            version = self._session.connection.protocol_version if self._session else MODERN
-            result = handover.result = await call_directly(self._server, params, handover, version)
-            # Only the dispatcher can seal the state of an input round, so it is given such a result to finish.
-            if result is not None and "requestState" not in result:
-                return result
-            params[SECURE_ARGUMENTS] = handover
+            return await self._call(message, masker, receiver)
         return await self._dispatch(message, receiver)
+
+    async def _call(self, message: Message, masker: Masker, receiver: Receiver) -> Json:
+        params = message["params"]
+        handover = Handover(params.get(SECURE_ARGUMENTS) or {}, masker)
+        version = self._session.connection.protocol_version if self._session else MODERN
+        result = handover.result = await call_directly(self._server, params, handover, version)
+        # Only the dispatcher can seal the state of an input round, so it is given such a result to finish.
+        if result is None or "requestState" in result:
+            result = await self._dispatch({**message, "params": {**params, SECURE_ARGUMENTS: handover}}, receiver)
+        if handover.refusal:
+            raise handover.refusal
+        return result
 
     def _open_session(self) -> None:
         self._questions = OpenQuestions()
@@ -157,11 +162,11 @@ class AppConnection:
 
 
 def _is_handlers_own(error: Json, request: Message) -> bool:
-    """Whether the SDK would send `error` with HTTP 200. These codes mean 400 for a refusal or a bad envelope."""
+    """Whether the SDK would send `error` with HTTP 200. These codes mean 400 only for a bad envelope."""
     if error["code"] not in (PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS):
         return False
     try:
         validate_client_request("server/discover", MODERN, request.get("params"))
     except ValidationError:
         return False
-    return str(object_at(error, "data").get("reason")) not in _REASONS
+    return True

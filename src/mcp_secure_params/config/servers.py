@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_secure_params.config.apps import APP, read_app
 from mcp_secure_params.config.rules import RULE_FIELDS, rules
 from mcp_secure_params.config.settings import SIDE_DOORS, Rules, ServerSettings
 from mcp_secure_params.config.targets import IGNORED_KEYS, TARGET_FIELDS, read_target
@@ -34,6 +35,7 @@ def _tools(node: Node) -> dict[str, Rules]:
 _TOOLS = mapping_of(record(RULE_FIELDS).then(rules))
 _FIELDS: dict[str, Shape[Any]] = {
     **TARGET_FIELDS,
+    "app": APP,
     **RULE_FIELDS,
     "tools": Shape({"anyOf": [_TOOLS.schema, {"const": ["*"]}]}, _tools).about("Rules for single tools, by name."),
     **dict.fromkeys(_HIDE_KEYS, WORDS.about("Tools that are neither listed nor callable.")),
@@ -58,7 +60,7 @@ def read_server(name: str, node: Node, withheld: frozenset[str]) -> ServerSettin
     given = SERVER.read(node)
     return ServerSettings(
         name,
-        read_target(given, node, withheld),
+        read_app(given, node) if "app" in given else read_target(given, node, withheld),
         rules(given, node),
         given.get("tools", {}),
         hide=frozenset(tool for key in _HIDE_KEYS for tool in given.get(key, ())),

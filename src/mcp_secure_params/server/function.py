@@ -43,6 +43,8 @@ class Handover:
     masker: Masker
     result: Json | None = field(default=None, repr=False)
     """The tool's result, if it has run already."""
+    refusal: Refusal | None = None
+    """The server's own, such as that of `authorize`, for the proxy to report and audit."""
 
     def call_of(self, function: "SecureFunction | None") -> AdmittedCall | None:
         """The call to run `function` in, or None for an ordinary tool. Raises a refusal."""

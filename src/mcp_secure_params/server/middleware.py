@@ -164,8 +164,9 @@ class SecureMiddleware:
             if call and self._authorize is not None:
                 await check_authorized(self._authorize, name, call, ctx)
             return await call_next(ctx)
-        except Refusal:
-            raise
+        except Refusal as refusal:
+            handover.refusal = refusal
+            return {}
         except Exception as exception:
             error = _as_error(exception, handover.masker)
         finally:
