@@ -1,8 +1,11 @@
 import logging
 import pickle
+from collections import namedtuple
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from mcp_secure_params.core.logs import masked_logs, protect_logs
 from mcp_secure_params.core.masking import Masker
@@ -60,3 +63,73 @@ def test_a_transport_logs_neither_a_body_nor_a_parsers_quote_of_it(caplog):
     transport.debug("Received JSON: %s", b'{"secureArguments": "acme"}')
     transport.error("Failed to parse", exc_info=ValueError("acme"))
     assert "<27 bytes>" in caplog.text and "<ValueError>" in caplog.text and "acme" not in caplog.text
+
+
+KEY = "sk-live-4f9d2c71"
+Pair = namedtuple("Pair", "user key")
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    key: str
+
+
+class Account(BaseModel):
+    login: Login
+
+
+class Opaque:
+    def __init__(self, key):
+        self._key = key
+
+    def __repr__(self):
+        return f"Opaque({self._key})"
+
+
+def logged_extra(caplog, value):
+    with masked_logs(Masker([KEY])):
+        log.info("hello", extra={"x": value})
+    return caplog.records[-1].x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Login,
+        lambda key: Account(login=Login(key)),
+        lambda key: Pair("ann", key),
+        lambda key: {key},
+        lambda key: {1: (key.encode(), None)},
+        lambda key: SimpleNamespace(keys=[key]),
+    ],
+)
+def test_an_extra_object_is_masked_in_a_copy_of_its_own_type(caplog, make):
+    original, clean = make(KEY), make("clean")
+    masked = logged_extra(caplog, original)
+    assert masked == make("***") and type(masked) is type(original) and original == make(KEY)
+    assert logged_extra(caplog, clean) is clean
+
+
+def test_what_cannot_be_copied_without_its_secret_becomes_masked_text(caplog):
+    looped = [KEY]
+    looped.append(looped)
+    caused = ValueError("failed")
+    caused.__cause__ = KeyError(KEY)
+    assert logged_extra(caplog, Opaque(KEY)) == "Opaque(***)"
+    assert KEY not in repr(logged_extra(caplog, looped))
+    assert "KeyError: '***'" in logged_extra(caplog, caused)
+    assert logged_extra(caplog, ValueError(KEY)).args == ("***",)
+
+
+def test_a_records_message_and_arguments_keep_their_shape(caplog):
+    with masked_logs(Masker([KEY])):
+        log.info({"event": "login", "key": KEY})
+        log.info("%s took %d ms", KEY, 5)
+        log.info("%(user)s", {"user": "ann", "key": KEY})
+        log.info("%s%s", KEY[:5], KEY[5:])
+    assert [(record.msg, record.args) for record in caplog.records] == [
+        ({"event": "login", "key": "***"}, ()),
+        ("%s took %d ms", ("***", 5)),
+        ("%(user)s", {"user": "ann", "key": "***"}),
+        ("***", ()),
+    ]

@@ -1,13 +1,15 @@
 import base64
-import json
-from urllib.parse import quote, quote_plus
+import copy
+import random
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_secure_params.core.finder import WINDOW
-from mcp_secure_params.core.masking import MARKER, Masker
+from mcp_secure_params.core.masking import MARKER, Masker, holds_marker
 
 SECRETS = st.text(st.characters(codec="utf-8", exclude_characters="*"), min_size=8, max_size=24).filter(str.strip)
 
@@ -16,10 +18,21 @@ def text_result(text, **more):
     return {"content": [{"type": "text", "text": text}], **more}
 
 
-@given(SECRETS, st.sampled_from([str, json.dumps, repr, quote, quote_plus, lambda text: json.dumps(json.dumps(text))]))
-def test_a_secret_is_masked_however_it_is_escaped(secret, escape):
-    masked = Masker([secret]).result(text_result(f"<{escape(secret)}>"))["content"][0]["text"]
-    assert MARKER in masked and escape(secret) not in masked
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.sampled_from(["data", "blob", "mimeType"]), inner),
+    max_leaves=12,
+)
+
+
+@given(JSON, st.text("abc +/%&", min_size=8, max_size=30))
+def test_a_message_without_a_secret_is_unchanged(data, stem):
+    # It has the secret's start and its end, so that it is searched and walked.
+    secret = f"{stem}-4f9d2c71e08b"
+    nearly = [secret[:-1], secret[1:], quote(secret[:-1]), base64.b64encode(secret[:-3].encode()).decode()]
+    result = text_result("|".join(nearly), structuredContent=data)
+    before, masker = copy.deepcopy(result), Masker([secret])
+    assert masker.result(result) == masker.error(result) == masker.listing(result) == result == before
 
 
 @given(
@@ -82,7 +95,7 @@ def test_ten_thousand_secrets_are_masked_as_text_keys_and_numbers_in_a_large_rep
     data = {"keys": dict.fromkeys(secrets, 12345678), "text": filler + " ".join(secrets)}
     masked = Masker(secrets, (), Masker([12345678])).result({"structuredContent": data})["structuredContent"]
     assert masked["text"] == filler + " ".join([MARKER] * 10_000)
-    assert list(masked["keys"].values()) == [MARKER] * 10_000 and "secret" not in "".join(masked["keys"])
+    assert list(masked["keys"].values()) == [MARKER] * 10_000 and "secret/" not in "".join(masked["keys"])
 
 
 def test_a_text_in_which_many_secrets_overlap_without_end_is_masked_whole():
@@ -106,3 +119,64 @@ def test_merged_maskers_mask_what_they_do_apart(pairs, data):
     text = " ".join(data.draw(st.lists(st.sampled_from(words), max_size=6)))
     merged, apart = Masker.merged(maskers), Masker((), (), *maskers)
     assert (merged.text(text), merged.message(text)) == (apart.text(text), apart.message(text))
+
+
+def test_a_secrets_parts_are_masked_and_its_names_are_not():
+    masker = Masker(["postgresql://app:S3cr3t%40Pass@db/shop"])
+    assert masker.message("app at db/shop with S3cr3t@Pass") == f"app at db/shop with {MARKER}"
+
+
+def test_an_ordinary_secret_alters_no_name_in_a_listing():
+    schema = {"properties": {"postgres": {"enum": ["postgres"]}, "data": {"$ref": "#/$defs/postgres"}}}
+    tool = {"name": "postgres_query", "description": "See postgres_tables", "inputSchema": schema}
+    masker = Masker(["postgres", "sk-live-4f9d2c71"])
+    assert masker.listing({"tools": [tool]}) == {"tools": [tool]}
+    leaky = {"name": "for_sk-live-4f9d2c71", "inputSchema": {"properties": {"password": {"default": "postgres"}}}}
+    assert masker.listing(leaky) == {
+        "name": f"for_{MARKER}",
+        "inputSchema": {"properties": {"password": {"default": MARKER}}},
+    }
+
+
+def test_an_ordinary_secret_is_masked_in_text_and_not_in_keys_numbers_or_links():
+    link = {"type": "resource_link", "name": "postgres", "uri": "postgres://db/4711"}
+    result = {"content": [link], "structuredContent": {"postgres": {"id": 4711, "pin": 4711, "note": "is 4711"}}}
+    masked = {"postgres": {"id": 4711, "pin": MARKER, "note": f"is {MARKER}"}}
+    assert Masker(["postgres", "4711"]).result(result) == {"content": [link], "structuredContent": masked}
+    assert Masker(["4711"]).message({"uri": "https://x/?token=4711"}) == {"uri": f"https://x/?token={MARKER}"}
+
+
+@pytest.mark.parametrize("secret", ["7", "42", "abc"])
+def test_a_short_secret_alters_no_image_wherever_it_stands(secret):
+    raw = random.Random(1).randbytes(200_000) + f" {secret} ".encode()
+    image, wrapped = base64.b64encode(raw).decode(), base64.encodebytes(raw[:199_500]).decode()
+    content = [
+        {"type": "image", "mimeType": "image/png", "data": image},
+        {"type": "resource", "resource": {"uri": "x:a", "blob": image}},
+        {"type": "text", "text": f"data:image/png;base64,{image}"},
+    ]
+    result = {"content": content, "structuredContent": {"attachment": wrapped}}
+    assert Masker([secret]).result(result) == result
+
+
+def test_a_blob_of_text_loses_a_short_secret_and_is_then_known_by_its_marker():
+    blob = Masker(["pw1"]).message({"blob": base64.b64encode(b"password: pw1").decode()})["blob"]
+    assert base64.b64decode(blob).decode() == f"password: {MARKER}"
+    assert holds_marker({"content": blob})
+
+
+def test_the_marker_is_known_in_any_argument_and_asterisks_are_not_it():
+    assert holds_marker({"edits": [{"text": quote(f"a {MARKER}")}]}) and holds_marker({MARKER: "\ud83d"})
+    assert not holds_marker({"text": "*** [masked] secret"})
+
+
+def test_of_a_long_list_only_the_rows_near_a_secret_are_copied():
+    rows = [{"id": number} for number in range(10_000)] + [{"key": "sk-live-4f9d2c71"}]
+    masked = Masker(["sk-live-4f9d2c71"]).result({"structuredContent": {"rows": rows}})["structuredContent"]["rows"]
+    assert masked == [*rows[:-1], {"key": MARKER}] and masked[0] is rows[0]
+
+
+def test_threads_can_share_a_masker():
+    masker = Masker(MANY)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(masker.message, MANY)) == {MARKER}

@@ -24,7 +24,7 @@ TOOLS = [
     tool("routed", region={**TEXT, "x-mcp-header": "Region"}, zone={**TEXT, "x-mcp-header": "Zone"}),
     tool("clash", **dict.fromkeys(["tenant", "config", "callbacks", "self", "from", "x-y"], TEXT)),
     tool("future", extra={"outputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}, "x-future": [1]}),
-    tool("typed", token=TEXT, extra={"outputSchema": {"type": "object", "properties": {"t": {"minLength": 8}}}}),
+    tool("typed", token=TEXT, extra={"outputSchema": {"type": "object", "properties": {"t": {"pattern": r"^\w"}}}}),
     tool("drop_table"),
     tool("look_alike", tenantId=TEXT, Tenant=TEXT),
     tool("overlap", key=TEXT, extra={"secureInputSchema": {"type": "object", "properties": {"key": TEXT}}}),

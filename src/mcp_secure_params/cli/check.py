@@ -29,6 +29,7 @@ from mcp_secure_params.cli.arguments import (
     parse_object,
     parse_target,
 )
+from mcp_secure_params.cli.credentials import masker_for
 from mcp_secure_params.cli.reports import clip, show, show_json
 from mcp_secure_params.cli.terminal import plain, say
 from mcp_secure_params.core.masking import Masker
@@ -81,9 +82,8 @@ def server(
     other = None if other_secure is None else parse_object(other_secure, "--other-secure")
     if tool is None and (arguments, secure, other_secure) != (None, None, None):
         raise UsageError("--arguments, --secure and --other-secure describe a call: name its tool with --tool")
-    # A server may quote a credential without its scheme.
     headers = where.headers.values() if isinstance(where, Url) else ()
-    masker = Masker([given[1], other, *headers, *(value.rpartition(" ")[2] for value in headers)])
+    masker = Masker([given[1], other, *headers], (), masker_for(where))
     probe = None if tool is None else Probe(tool, *given, other)
     return _finish(check_server(where, probe, timeout), masker, as_json, junit)
 

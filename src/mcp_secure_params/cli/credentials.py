@@ -1,37 +1,25 @@
-"""The credentials in a server's command line, URL, headers and environment, which no report may show."""
+"""The credentials of a server that a command reaches or starts, which no report may show."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from mcp_secure_params.core.credentials import credentials_in, credentials_of_child, places_in
 from mcp_secure_params.core.masking import MASK, Masker
+from mcp_secure_params.core.protocol import without
 from mcp_secure_params.transport.targets import Target, Url
-
-_NAME = r"(?:auth|authorization|key|token|secret|cookie|password|passwd|pass|pwd|pat|credentials?)(?![a-z])"
-_CREDENTIAL = re.compile(rf"{_NAME}$", re.IGNORECASE)
-_FLAG = re.compile(rf"(?!--no-)--?[\w-]*{_NAME}", re.IGNORECASE)
-# A URL's password, `token=VALUE` in a query or a flag, and `Authorization: VALUE`.
-_INSIDE = re.compile(
-    rf"://[^/\s:@]*:([^/\s]+)@|{_NAME}(?:=([^&;\s]+)|: *(?:(?:Bearer|Basic) +)?(?!//)(\S+))", re.IGNORECASE
-)
-# The proxy's own options take the name of a variable, and never its value.
-_OUR_FLAGS = ("--bind-secret", "--header-env")
-# USE_AUTH=true has no secret, and masking its value would garble a result.
-_SWITCHES = ("true", "false", "yes", "no", "on", "off", "none", "0", "1")
 
 
 def masker_for(target: Target) -> Masker:
-    words, named = ([target.url], target.headers) if isinstance(target, Url) else (target.argv, target.env)
-    words = [*words, "", *named.values()]
-    secrets = [word[start:end] for word, spans in _located(words) for start, end in spans]
-    for value in (value for name, value in named.items() if _CREDENTIAL.search(name)):
-        secrets += [value, value.rpartition(" ")[2]]  # a server may quote a credential without its scheme
-    return Masker(secret for secret in secrets if secret.lower() not in _SWITCHES)
+    if isinstance(target, Url):
+        return Masker(credentials_in(target.url, target.headers))
+    return Masker(credentials_of_child(target.argv, target.env, without(dict(os.environ), *target.withheld)))
 
 
 def without_credentials(words: Sequence[str]) -> list[str]:
     """A command line to show. Masking by place keeps a password such as `postgres` from hiding other words."""
     shown = []
-    for word, spans in _located(words):
+    for word, spans in places_in(words):
         for start, end in reversed(spans):
             word = word if is_reference(word[start:end]) else word[:start] + MASK + word[end:]
         shown.append(word)
@@ -44,13 +32,3 @@ def is_reference(text: str) -> bool:
         re.fullmatch(r"(?:(?:Bearer|Basic|token) )?(?:\$\{(?:\w+:)?[\w.][\w.-]*\}|\$[A-Z_][A-Z0-9_]*)", text)
         is not None
     )
-
-
-def _located(words: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-    for before, word in zip(["", *words], words, strict=False):
-        if before in _OUR_FLAGS:
-            yield word, []
-        elif _FLAG.fullmatch(before) and not word.startswith("-"):
-            yield word, [(0, len(word))]
-        else:
-            yield word, [found.span(found.lastindex or 0) for found in _INSIDE.finditer(word)]

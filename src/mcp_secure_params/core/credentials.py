@@ -20,6 +20,8 @@ Span = tuple[int, int]
 MIN_GENERATED = 8
 # A value this long is no word, whatever its letters are.
 MIN_UNLIKE_A_WORD = 16
+# Parts are sought in this many characters of a secret. A header is no longer, and the search holds up other calls.
+MAX_SEARCHED = 16 * 1024
 
 
 def _set(words: str) -> frozenset[str]:
@@ -30,8 +32,8 @@ def _set(words: str) -> frozenset[str]:
 _ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "apikey", "accesskey")
 _LAST_WORDS = _set("auth authorization authentication bearer cookie dsn jwt otp pass passcode pat pin pwd")
 _KINDS_OF_KEY = _set("api access private secret auth license signing subscription encryption master")
-# Tokens that mark a place in a list.
-_BOOKMARKS = _set("page next pagination continuation cursor sync resume progress idempotency skip start")
+# Tokens that mark a place in a list, or measure a text.
+_BOOKMARKS = _set("max min page next pagination continuation cursor sync resume progress idempotency skip start")
 # A name with one of these anywhere may be a credential's.
 _HINTS = _LAST_WORDS | _set("keys tokens secrets cookies creds pw session sessionid jsessionid sid sig signature")
 # A name that ends in one of these tells about a credential, as TOKEN_URL and --key-file do.
@@ -39,26 +41,34 @@ _ABOUT = _set(
     """url uri endpoint host server domain address file path dir directory sock socket type method mode scheme provider
     algorithm name user username email id header scope scopes audience issuer region version env prefix"""
 )
+_PLACES = _set("database db source catalog hostname account uid protocol suffix")
 # A key after one of these identifies something, and opens nothing.
 _IDENTIFYING = _set("public publishable partition sort primary foreign cache routing object issue idempotency")
-# USE_AUTH=true has no secret.
+# The key of one of these is most often a label that a person chose, such as ENG-2.
+_LABELLED = _set("project team space workspace board tenant org organization customer repo group queue")
 _SWITCHES = _set("true false yes no on off none null enabled disabled required optional basic bearer oauth oauth2 0 1")
 # The proxy's own options take the name of a variable, and never its value.
 _OUR_FLAGS = ("--bind-secret", "--header-env")
 
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
-_FLAG = re.compile(r"(?!--no-)--?[\w-]+")
+_FLAG = re.compile(r"(?!--(?:no|use|enable|disable)-)--?[\w-]+")
 _USERINFO = re.compile(r"://(?P<user>[^/\s:@]*+)(?::(?P<password>[^/\s]+))?@")
 # The start of `token=VALUE` in a query, a DSN or a flag, of `Authorization: VALUE`, and of JSON's `"key": "VALUE"`.
 _NAMING = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]++)["']?(?:=|:(?!//))[ ]*(?:(?i:Bearer|Basic|token)[ ]+)?""")
 _VALUE = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|([^&;\s]+)""")
 _SCHEME = re.compile(r"(?i:Bearer|Basic|token|Bot|ApiKey|Api-Key|Key|SSWS|DPoP|OAuth|Negotiate) +(\S+)")
 _BEARER = re.compile(r"\b(?:Bearer|Basic) +(\S+)")
+# `user:password`, alone or as the start of a DSN in Go.
+_PAIR = re.compile(r"[\w.@-]++:(?!//)(?P<password>\S+?)(?:@\w*+\(.*)?")
 _COOKIES = re.compile(r"[\w.-]+=[^;\s]*(?:; *[\w.-]+=[^;\s]*)*+;?")
 # Some services put the key into the URL's path. An id there, such as a UUID, has letters of one case.
 _KEY_IN_PATH = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w=-]{32,}")
 _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]+(?:[ _.-][A-Z]?[a-z]+)*|[A-Z]+(?:[ _.-][A-Z]+)*")
-_SEPARATOR = re.compile(r"[:= ]")
+_RANDOM_RUN = re.compile(rf"[A-Za-z0-9]{{{MIN_UNLIKE_A_WORD}}}")
+# Base64 may start with a slash too, but has capitals and no dot.
+_PATH = re.compile(r"(?:~|\.\.?|[A-Z]:)[/\\].*|/[^A-Z]*|/.*[. ].*|/Users/.*")
+# What has parts has a separator, or is the Base64 of a line of ASCII. Most tokens fail both within a few characters.
+_COMPOUND = re.compile(r"[^:= ]*+[:= ]|(?:[I-Za-f][A-Za-z0-9+/]{3})++\Z")
 
 
 def words_of(name: str) -> list[str]:
@@ -78,11 +88,16 @@ def names_credential(name: str) -> bool:
 
 def is_credential(name: str, value: str) -> bool:
     """Whether `value`, given under `name`, is a credential as a whole."""
-    if not value.strip() or value.lower() in _SWITCHES:
+    words = words_of(name)
+    if not words or not value.strip() or _is_setting(words[-1], value):
         return False
-    if name == "PWD" and value.startswith("/"):
-        return False  # the shell's working directory
-    return names_credential(name) or (_may_name_credential(name) and _looks_generated(value))
+    if names_credential(name):
+        return True
+    if not _may_name_credential(name):
+        return False
+    if not _LABELLED.isdisjoint(words):
+        return _RANDOM_RUN.search(value) is not None
+    return _looks_generated(value) or (words[-1] == "key" and len(value) >= MIN_UNLIKE_A_WORD)
 
 
 def is_ordinary(text: str) -> bool:
@@ -123,15 +138,16 @@ def places_in(argv: Sequence[str]) -> Iterator[tuple[str, list[Span]]]:
 
 def parts_of(secret: str) -> list[str]:
     """The credentials inside a secret, which a server may repeat without the rest."""
-    if not _SEPARATOR.search(secret):
+    if not _COMPOUND.match(secret):
         return []
-    parts = _inside(secret)
+    secret = secret[:MAX_SEARCHED]
+    parts = [*_inside(secret), *_in_basic(secret)]
     if scheme := _SCHEME.fullmatch(secret):
         parts += [scheme[1], *_in_basic(scheme[1])]
-    elif _COOKIES.fullmatch(secret) and not parts:
+    elif pair := _PAIR.fullmatch(secret):
+        parts += filter(_looks_generated, [pair["password"]])
+    elif _COOKIES.fullmatch(secret):
         parts += _in_cookies(secret)
-    elif secret.endswith("="):
-        parts += _in_basic(secret)
     return parts
 
 
@@ -142,11 +158,17 @@ def _may_name_credential(name: str) -> bool:
     return any(word in _HINTS or word.endswith((*_ENDINGS, "key")) for word in words)
 
 
+def _is_setting(last_word: str, value: str) -> bool:
+    """Whether a value is a switch, a mode or a place, as in USE_AUTH=true, `--auth azure` and the shell's PWD."""
+    is_mode = last_word in ("auth", "authentication") and value.isalpha() and value.islower() and is_ordinary(value)
+    is_place = last_word in ("pwd", "key", "credentials") and _PATH.fullmatch(value) is not None
+    return value.lower() in _SWITCHES or is_mode or is_place
+
+
 def _looks_generated(value: str) -> bool:
-    is_path = value.startswith(("/", "./", "~/")) and "." in value
     is_label = _PLAIN_WORDS.fullmatch(value) and max(map(len, words_of(value))) < MIN_UNLIKE_A_WORD
     is_count = value.isdigit() and len(value) < MIN_UNLIKE_A_WORD
-    return len(value) >= MIN_GENERATED and not (is_path or is_label or is_count)
+    return len(value) >= MIN_GENERATED and not (is_label or is_count or _PATH.fullmatch(value))
 
 
 def _is_credential_of_flag(flag: str, word: str) -> bool:
@@ -206,8 +228,14 @@ def _named_places(text: str) -> Iterator[Span]:
 
 def _in_cookies(header: str) -> list[str]:
     pairs = (cookie.strip().partition("=") for cookie in header.split(";"))
-    values = [value.strip('"') for name, _, value in pairs if is_credential(name, value) or _looks_generated(value)]
+    values = [value.strip('"') for name, _, value in pairs if is_credential(name, value) or _is_cookie(name, value)]
     return [form for value in values for form in (value, unquote(value))]
+
+
+def _is_cookie(name: str, value: str) -> bool:
+    """Whether this may be a session's cookie, which can have any name, and not a setting of a connection string."""
+    words = words_of(name) or [""]
+    return _looks_generated(value) and words[-1] not in _ABOUT | _PLACES
 
 
 def _in_basic(encoded: str) -> list[str]:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from mcp_secure_params.core.limits import MIB
-from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, Anchor, Spelling, spellings, traces
+from mcp_secure_params.core.spellings import Anchor, Spelling, spellings, traces
 
 # With more values than this, skip the search for traces, and go straight to the automaton.
 FEW_VALUES = 64
@@ -42,6 +42,7 @@ MAX_PLACES = 250_000
 # A run of Base64's characters this long, with this share of capitals, is encoded data and not a path or a name.
 ENCODED_RUN, ENCODED_CAPITALS = 60, 0.2
 
+_BACKSLASH, _PERCENT = b"\\%"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/_\r\n\\-]*")
 _ESCAPE_AT_END = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2}|\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4})\Z")
@@ -67,21 +68,20 @@ class Values:
 
     def __init__(self, texts: Iterable[str]) -> None:
         self.texts = set(texts)
-        for text in [text for text in self.texts if "\n" in text]:
-            # Logs are read a line at a time, and a PEM key has many. Its first and last are those of any key.
-            lines = (line for line in map(str.strip, text.splitlines()) if not line.startswith("-----"))
-            self.texts.update([text.strip(), *(line for line in lines if len(line) >= MIN_INSIDE_WORD)])
         self._traces: dict[bool, list[bytes]] = {}
         self._index: _Index | None = None
 
     def may_be_in(self, encoded: bytes) -> bool:
         if len(self.texts) > FEW_VALUES:
             return True
-        wrapped = b"\\" in encoded or b"%" in encoded  # a line break is escaped in one of these ways
+        wrapped = _BACKSLASH in encoded or _PERCENT in encoded  # a line break is escaped with one of these
         if (found := self._traces.get(wrapped)) is None:
-            found = self._traces[wrapped] = [trace for text in self.texts for trace in traces(text, wrapped)]
-        for trace in found:  # noqa: SIM110 - any() over map() would not let another thread run between two searches
-            if trace in encoded:
+            found = []
+            for text in self.texts:
+                found += traces(text, wrapped)
+            self._traces[wrapped] = found
+        for trace in found:  # noqa: SIM110 - on every call's path, and faster than any()
+            if encoded.find(trace) >= 0:
                 return True
         return False
 
@@ -93,7 +93,7 @@ class Values:
 
 
 class Finder:
-    """The search of one message."""
+    """The search of one message for the groups that `suspects` named."""
 
     def __init__(self, groups: Collection[Values]) -> None:
         if len(groups) > FEW_GROUPS:
@@ -102,17 +102,11 @@ class Finder:
         self._groups = groups
         self._steps_left = MAX_STEPS
 
-    @classmethod
-    def for_message(cls, message: Any, groups: Collection[Values]) -> "Finder | None":
-        """A finder of those `groups` that may be in `message`. None if it is certain that none is."""
-        suspected = _suspected(message, groups)
-        return cls(suspected) if suspected else None
-
     def batches(self, items: Sequence[Any]) -> Iterator[tuple[Sequence[Any], bool]]:
         """`items` in batches, each with whether a value may be in it."""
         for start in range(0, len(items), BATCH):
             batch = items[start : start + BATCH]
-            yield batch, len(items) <= BATCH or bool(_suspected(batch, self._groups))
+            yield batch, len(items) <= BATCH or bool(suspects(batch, self._groups))
 
     def is_value(self, text: str) -> bool:
         return any(text in group.texts for group in self._groups)
@@ -176,7 +170,7 @@ class _Index:
                     yield self._needles[number], offset + at
 
 
-def _suspected(node: Any, groups: Collection[Values]) -> Collection[Values]:
+def suspects(node: Any, groups: Collection[Values]) -> Collection[Values]:
     """The groups that have a trace in `node`, or all of them if that cannot be told cheaply."""
     try:
         encoded = msgspec.json.encode(node)

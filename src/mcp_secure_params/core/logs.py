@@ -6,6 +6,7 @@ import traceback
 from contextvars import ContextVar
 from typing import Any
 
+from mcp_secure_params.core.logged_objects import masked_object
 from mcp_secure_params.core.masking import Masker
 
 # These log whole messages, from tasks of their own and before anyone knows which parts are secure.
@@ -62,7 +63,7 @@ class _MaskedExtras(dict[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         masker = _masker.get()
-        super().__setitem__(key, masker.error({"data": value})["data"] if masker else value)
+        super().__setitem__(key, masked_object(value, masker) if masker else value)
 
 
 def _withhold_messages(record: logging.LogRecord) -> None:
@@ -83,16 +84,28 @@ def _outline(logged: Any) -> Any:
 
 
 def _mask(record: logging.LogRecord, masker: Masker) -> None:
-    try:
-        message = record.getMessage()
-    except Exception:  # logging would report the mistake on stderr, with the arguments
-        message, record.args = f"{record.msg} (its arguments do not fit this format)", ()
-        record.msg = message
-    if (masked := masker.text(message)) != message:
-        record.msg, record.args = masked, ()
+    _mask_message(record, masker)
     if record.exc_info:
         # Always as text: handlers that get the exception itself may also print its frames' variables.
         lines = traceback.format_exception(*record.exc_info)
         record.exc_info, record.exc_text = None, masker.text("".join(lines).rstrip())
     if record.stack_info:
         record.stack_info = masker.text(record.stack_info)
+
+
+def _mask_message(record: logging.LogRecord, masker: Masker) -> None:
+    """Mask the message and its arguments apart, since some formatters read them and not the text that they make."""
+    text, had_args = _text_of(record), bool(record.args)
+    record.msg, record.args = masked_object(record.msg, masker), masked_object(record.args, masker)
+    if text is None:
+        # logging would report the mistake on stderr, with the arguments.
+        record.msg, record.args = f"{record.msg} (its arguments do not fit this format)", ()
+    elif had_args and _text_of(record) != (masked := masker.text(text)):
+        record.msg, record.args = masked, ()  # the format joins, cuts or converts a value
+
+
+def _text_of(record: logging.LogRecord) -> str | None:
+    try:
+        return record.getMessage()
+    except Exception:
+        return None

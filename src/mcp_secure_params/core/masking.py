@@ -3,8 +3,8 @@
 A `Masker` holds a call's values, which are of two kinds. A secret, with its parts (`credentials.py`), is masked
 everywhere. Any other value is masked in errors and logs only, since in a successful result a tenant id is data.
 
-To mask a message, a `Finder` (`finder.py`) first tells whether any spelling (`spellings.py`) of a value may be in it.
-If none can be, the message is returned as it is. Otherwise a walk copies it, and replaces each place that the finder
+To mask a message, `finder.py` first tells whether any spelling (`spellings.py`) of a value may be in it.
+If none can be, the message is returned as it is. Otherwise a walk copies it, and replaces each place that a `Finder`
 reports. The walk knows the protocol, and leaves its words and its opaque tokens alone.
 
 In an error the replacement is `MASK`. In anything else it is `MARKER`, because a model may write a result back, and
@@ -23,9 +23,9 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from mcp_secure_params.core.credentials import is_ordinary, names_credential, parts_of
-from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, Values
+from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, Values, suspects
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.core.spellings import inside_base64, texts_in
+from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, inside_base64, texts_in
 
 MASK = "***"
 # No ordinary text holds it, and no encoder changes what is between its brackets.
@@ -110,7 +110,7 @@ class Masker:
             return self.task(result)
         if result.get("isError"):
             return self.error(result)
-        return self.message(result) if self._secrets or self._bases else result
+        return _Walk.over(result, self._only_secrets()) if self._secrets or self._bases else result
 
     def task(self, task: Json) -> Json:
         """A task's state without any secure value. Its result and questions are masked as they are without a task."""
@@ -129,14 +129,16 @@ class Masker:
 
     def _only_secrets(self) -> set[Values]:
         if self._secret_values is None:
-            own = {Values(_with_parts(self._secrets))} if self._secrets else set()
-            self._secret_values = own.union(*map(Masker._only_secrets, self._bases)) if self._bases else own
+            groups = {Values(_sought(self._secrets, secret=True))} if self._secrets else set()
+            for base in self._bases:
+                groups |= base._only_secrets()
+            self._secret_values = groups
         return self._secret_values
 
     def _everything(self) -> set[Values]:
         if self._all_values is None:
-            own = {Values(texts_in(self._others))} if self._others else set()
-            self._all_values = own.union(self._only_secrets(), *map(Masker._everything, self._bases))
+            groups = {Values(_sought(self._others, secret=False))} if self._others else set()
+            self._all_values = groups.union(self._only_secrets(), *map(Masker._everything, self._bases))
         return self._all_values
 
 
@@ -146,12 +148,21 @@ def holds_marker(value: Any) -> bool:
         encoded = msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
         encoded = ascii(value).encode()
-    return any(map(encoded.__contains__, _MARKER_TRACES))
+    return max(map(encoded.find, _MARKER_TRACES)) >= 0
 
 
-def _with_parts(secrets: Sequence[Any]) -> list[str]:
-    texts = list(texts_in(secrets))
-    return texts + [part for text in texts for part in parts_of(text) if part.strip()]
+def _sought(values: Sequence[Any], secret: bool) -> list[str]:
+    """The texts of `values`, and the pieces of them that a server may repeat alone."""
+    sought = []
+    for text in texts_in(values):
+        sought.append(text)
+        if secret and (parts := parts_of(text)):
+            sought += filter(str.strip, parts)
+        if "\n" in text:
+            # Logs are read a line at a time, and a PEM key has many. Its first and last are those of any key.
+            lines = (line for line in map(str.strip, text.splitlines()) if not line.startswith("-----"))
+            sought += [text.strip(), *(line for line in lines if len(line) >= MIN_INSIDE_WORD)]
+    return sought
 
 
 class _Walk:
@@ -165,8 +176,9 @@ class _Walk:
     @classmethod
     def over(cls, message: T, groups: Collection[Values]) -> T:
         """`message` itself if no value can be in it, or else a masked copy."""
-        finder = Finder.for_message(message, groups) if groups else None
-        return cast(T, cls(finder).node(message, "", in_data=False)) if finder else message
+        if groups and (suspected := suspects(message, groups)):
+            return cast(T, cls(Finder(suspected)).node(message, "", in_data=False))
+        return message
 
     def node(self, node: Any, key: str, in_data: bool) -> Any:
         """`node`, which stands under `key`. `in_data` is whether it is the server's own data, and not the protocol."""

@@ -11,7 +11,7 @@ its anchor, and follows the text only from there.
 import json
 import re
 import string
-from binascii import b2a_base64
+from binascii import b2a_base64, hexlify
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -19,8 +19,6 @@ from html.entities import codepoint2name
 from itertools import product
 from typing import Any, NamedTuple
 from urllib.parse import quote
-
-import msgspec
 
 from mcp_secure_params.core.credentials import is_ordinary
 
@@ -33,6 +31,7 @@ CHARACTERS_PER_STEP = 1024
 
 _PLAIN = string.ascii_letters + string.digits + "_.-"
 _PLAIN_BYTES = _PLAIN.encode()
+_OTHERS_TO_SPACES = bytes(byte if byte in _PLAIN_BYTES else ord(" ") for byte in range(256))
 _PLAIN_RUN = re.compile(rf"[A-Za-z0-9_.-]{{{MIN_ANCHOR},{MAX_ANCHOR}}}")
 _AROUND_ONE_OTHER = re.compile(rf"(?=([A-Za-z0-9_.-]{{0,{MIN_ANCHOR}}}.[A-Za-z0-9_.-]{{0,{MIN_ANCHOR}}}))", re.DOTALL)
 _LINE_BREAKS = ("\n", "\r\n", "\\n", "\\r\\n", "\\\\n", "%0A", "%0D%0A")
@@ -151,19 +150,27 @@ def spellings(value: str) -> list[Spelling]:
 
 
 def traces(value: str, wrapped: bool) -> list[bytes]:
-    """Encoded JSON holds one of these if it holds any spelling of `value`. `wrapped`: it may have line breaks."""
-    raw = value.encode(errors="surrogatepass")
-    if len(raw) >= MIN_INSIDE_WORD and not raw.translate(None, _PLAIN_BYTES):
-        # Most tokens. Nothing in them is ever escaped, and their Base64 has no "+" or "/".
-        if not wrapped:
-            return [raw, raw.hex().encode(), *inside_base64(raw)]
+    """Encoded JSON holds one of these if it holds any spelling of `value`. `wrapped`: it may have line breaks.
+
+    They are runs of plain characters, which no encoder changes. Every call with a new secret pays for them.
+    """
+    raw = value.encode("utf-8", "surrogatepass")
+    if len(value) < MIN_INSIDE_WORD:
+        # A short value is not seen through longer Base64, so a blob must be decoded to tell.
+        return [_longest_plain_run(raw), _longest_plain_run(b2a_base64(raw)), b'"blob"']
+    if wrapped:
         ends = [each[-2 * MAX_ANCHOR :] for each in inside_base64(raw)]
-        halves = [half for each in ends for half in (each[: len(each) // 2], each[len(each) // 2 :])]
-        return [raw, raw.hex().encode(), *halves]
-    needles = {anchor.needle for spelling in spellings(value) for anchor in spelling.anchors({})}
-    # A lone surrogate cannot be encoded, but then neither can a message that holds it, and that one is walked.
-    found = [msgspec.json.encode(needle.encode(errors="replace").decode())[1:-1] for needle in needles]
-    return found if len(value) >= MIN_INSIDE_WORD else [*found, b'"blob"']  # a short value is not seen through Base64
+        found = [
+            raw,
+            hexlify(raw),
+            *(each[: len(each) // 2] for each in ends),
+            *(each[len(each) // 2 :] for each in ends),
+        ]
+    else:
+        found = [raw, hexlify(raw), *inside_base64(raw)]
+    if not raw.translate(None, _PLAIN_BYTES):
+        return found  # as for most tokens, whose Base64 has no "+" or "/" either
+    return list(map(_longest_plain_run, found))
 
 
 def inside_base64(raw: bytes) -> tuple[bytes, bytes, bytes]:
@@ -175,6 +182,11 @@ def inside_base64(raw: bytes) -> tuple[bytes, bytes, bytes]:
         b2a_base64(b"\0" + raw)[2 : (size + 1) * 4 // 3],
         b2a_base64(b"\0\0" + raw)[3 : (size + 2) * 4 // 3],
     )
+
+
+def _longest_plain_run(text: bytes) -> bytes:
+    """It may be empty, and is then found in everything."""
+    return max(text.translate(_OTHERS_TO_SPACES).split(b" "), key=len)
 
 
 def _after(forms: tuple[str, ...], text: str, places: set[int]) -> set[int]:

@@ -9,8 +9,9 @@ from mcp_secure_params.cli.credentials import without_credentials
 from mcp_secure_params.cli.hosts import Entry
 from mcp_secure_params.cli.hosts.file import NO_PROJECT
 from mcp_secure_params.cli.inspect.findings import Findings
-from mcp_secure_params.cli.inspect.names import Scope, words_of
+from mcp_secure_params.cli.inspect.names import Scope
 from mcp_secure_params.cli.terminal import PROGRAM
+from mcp_secure_params.core.credentials import words_of
 from mcp_secure_params.core.masking import MASK
 from mcp_secure_params.transport.targets import Command, Target
 

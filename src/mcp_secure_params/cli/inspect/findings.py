@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mcp_secure_params.cli.inspect.names import FreeForm, Scope, free_form_of, scope_of, words_of
+from mcp_secure_params.cli.inspect.names import FreeForm, Scope, free_form_of, scope_of
 from mcp_secure_params.config.settings import SIDE_DOORS
+from mcp_secure_params.core.credentials import words_of
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import fold

@@ -3,6 +3,7 @@
 import re
 from enum import StrEnum
 
+from mcp_secure_params.core.credentials import names_credential, words_of
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema.secret import is_secret
 
@@ -28,10 +29,6 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_SECRETS = _set("token secret password passwd passphrase credential credentials authorization apikey jwt dsn cookie")
-_KINDS_OF_KEY = _set("api access private secret auth license signing subscription")
-# Tokens that mark a place in a list.
-_BOOKMARKS = _set("page next pagination continuation cursor sync resume progress idempotency skip start")
 _TENANTS = _set(
     "tenant org organization organisation owner account customer workspace team company user username subscription"
 )
@@ -58,19 +55,13 @@ _DESCRIBED = (
 )
 
 
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
 def scope_of(name: str, schema: Json) -> Scope | None:
     *before, last = ["", *words_of(name)] if words_of(name) else ["", ""]
     if is_secret(schema):
         return Scope.CREDENTIAL
     if schema.get("type") == "boolean" or not _SUBJECTS.isdisjoint(before):
         return None
-    if last in _SECRETS and _BOOKMARKS.isdisjoint(before):
-        return Scope.CREDENTIAL
-    if (last == "key" and before[-1] in _KINDS_OF_KEY) or (before[-1], last) == ("connection", "string"):
+    if names_credential(name):
         return Scope.CREDENTIAL
     if schema.get("type") == "object":
         return None
