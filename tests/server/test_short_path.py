@@ -17,13 +17,14 @@ from mcp.server.extension import Extension
 from mcp.server.mcpserver import Context, Image, Resolve
 from mcp.server.mcpserver.exceptions import ResourceError, ToolError
 from mcp_types import CallToolRequestParams, CallToolResult, InputRequiredResult, ResourceLink, TextContent
+from opentelemetry import trace
 from pydantic import BaseModel, Field, RootModel, SecretStr
 from typing_extensions import TypedDict
 
 from mcp_secure_params import Secure, SecureServer
-from mcp_secure_params.app import connection as app_connection
 from mcp_secure_params.app.connection import AppConnection
 from mcp_secure_params.app.lifespan import Lifespan
+from mcp_secure_params.app.short_path import ShortPath
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.transport.messages import decode, encode
 from tests.support.wire import CAPABLE, CLIENT_INFO, META, MODERN, Wire
@@ -84,6 +85,8 @@ RESULTS = [
     (CallToolResult, CallToolResult(content=[], result_type="claimed")),
     (Any, CallToolResult.model_construct(content=[{"type": "unknown"}])),
     (Any, object()),
+    (Any, TextContent(text="a", annotations={"priority": 1, "lastModified": "today"}, _meta={"own": None})),
+    (Any, TextContent.model_construct(text=1)),
     (InputRequiredResult, InputRequiredResult(request_state="asked")),
 ]
 EXCEPTIONS = [
@@ -134,8 +137,8 @@ async def passing(ctx, call_next):
 async def calling(server, era=MODERN):
     """Yield a function that sends a call's params as the proxy does, and returns the reply."""
     lifespan, wire = Lifespan(server.sdk_server, "test"), Wire(era)
+    await lifespan.hold()
     connection = AppConnection(server, lifespan, None)
-    await lifespan.hold(connection)
     if era != MODERN:
         hello = {"protocolVersion": era, "capabilities": CAPABLE, "clientInfo": CLIENT_INFO}
         await connection.request(wire.message("initialize", hello))
@@ -149,14 +152,15 @@ async def calling(server, era=MODERN):
 @pytest.fixture
 def short_calls(monkeypatch):
     """It grows by one for each call that the short path answers with a result."""
-    taken, call_directly = [], app_connection.call_directly
+    taken, call_directly = [], ShortPath.call
+    monkeypatch.setattr(trace, "get_tracer_provider", trace.ProxyTracerProvider)  # another test may have set one
 
     async def noting(*arguments):
         if (result := await call_directly(*arguments)) is not None:
             taken.append(result)
         return result
 
-    monkeypatch.setattr(app_connection, "call_directly", noting)
+    monkeypatch.setattr(ShortPath, "call", noting)
     return taken
 
 

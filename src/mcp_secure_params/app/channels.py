@@ -12,7 +12,7 @@ from mcp.shared.exceptions import MCPError, NoBackChannelError, RequestTimeoutEr
 from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
 from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
-from mcp_types import REQUEST_TIMEOUT, ErrorData
+from mcp_types import PARSE_ERROR, REQUEST_TIMEOUT, ErrorData
 from pydantic_core import from_json, to_jsonable_python
 from starlette.requests import Request
 
@@ -21,10 +21,12 @@ from mcp_secure_params.transport.connection import Receiver
 from mcp_secure_params.transport.messages import Message, encode, notification
 
 
-def as_parsed_by_sdk(value: Json) -> Json:
-    """A copy of `value` with a float for each of the proxy's Decimals. Raises ValueError as the SDK does."""
-    parsed: Json = from_json(encode(value))
-    return parsed
+def as_parsed_by_sdk(value: Any) -> Any:
+    """A copy of `value` with a float for each of the proxy's Decimals. Raises the SDK's own parse error."""
+    try:
+        return from_json(encode(value))
+    except ValueError:
+        raise MCPError(PARSE_ERROR, "Parse error") from None
 
 
 class OpenQuestions:
@@ -81,7 +83,8 @@ class Outlet:
             raise RequestTimeoutError(REQUEST_TIMEOUT, f"Request {method!r} timed out") from None
         if "error" in response:
             raise MCPError.from_error_data(ErrorData.model_validate(as_parsed_by_sdk(response["error"])))
-        return as_parsed_by_sdk(response["result"])
+        result: Json = as_parsed_by_sdk(response["result"])
+        return result
 
 
 class RequestOutlet(Outlet):

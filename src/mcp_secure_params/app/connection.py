@@ -16,7 +16,7 @@ from mcp_secure_params.app.callers import http_request, user_of
 from mcp_secure_params.app.channels import OpenQuestions, Outlet, RequestOutlet, as_parsed_by_sdk
 from mcp_secure_params.app.lifespan import Lifespan
 from mcp_secure_params.app.loading import load
-from mcp_secure_params.app.short_path import call_directly
+from mcp_secure_params.app.short_path import ShortPath
 from mcp_secure_params.core.errors import INVALID_PARAMS, INVALID_REQUEST, Refusal
 from mcp_secure_params.core.logs import masked_logs
 from mcp_secure_params.core.masking import Masker
@@ -36,9 +36,8 @@ async def connect(app: App, receiver: Receiver) -> "AppConnection":
     """Raises SettingsError if the app cannot be imported, and TransportError if its lifespan fails."""
     server = load(app)
     lifespan = _lifespan_of(server)
-    connection = AppConnection(server, lifespan, receiver)
-    await lifespan.hold(connection)
-    return connection
+    await lifespan.hold()
+    return AppConnection(server, lifespan, receiver)
 
 
 @functools.cache
@@ -47,12 +46,16 @@ def _lifespan_of(server: SecureServer[Any]) -> Lifespan:
 
 
 class AppConnection:
-    """It is modern, and keeps nothing between requests, unless `initialize` makes it one legacy session."""
+    """It is modern, and keeps nothing between requests, unless `initialize` makes it one legacy session.
+
+    It is made with a hold on `lifespan`, which `close` releases.
+    """
 
     is_one_stream = False
 
     def __init__(self, server: SecureServer[Any], lifespan: Lifespan, receiver: Receiver) -> None:
         self._server, self._lifespan, self._receiver = server, lifespan, receiver
+        self._short_path = ShortPath(server)
         self._session: ServerRunner[Any] | None = None
         self._questions: OpenQuestions | None = None
         self._outlet: Outlet | None = None
@@ -72,10 +75,6 @@ class AppConnection:
         if self._closed.is_set() or not self._lifespan.running:
             raise ConnectionLost(f"{self._server.name} has stopped")
         id = message["id"]
-        try:
-            message = as_parsed_by_sdk(message)
-        except ValueError:
-            return Reply(error_response(id, {"code": PARSE_ERROR, "message": "Parse error"}), 400)
         origin = current_origin.get()
         masker = (origin and origin.masker) or _NOTHING_TO_MASK
         token = auth_context_var.set(user_of(origin))
@@ -112,11 +111,13 @@ class AppConnection:
         """If the lifespan fails, the next request says so."""
 
     async def close(self) -> None:
+        if self._closed.is_set():
+            return
         self._closed.set()
         if self._session and self._outlet:
             self._outlet.closed = True
             await aclose_shielded(self._session.connection)
-        await self._lifespan.release(self)
+        await self._lifespan.release()
 
     async def _answer(self, message: Message, masker: Masker, receiver: Receiver) -> Json:
         if message["method"] == "initialize":
@@ -127,12 +128,13 @@ class AppConnection:
 
     async def _call(self, message: Message, masker: Masker, receiver: Receiver) -> Json:
         params = message["params"]
-        handover = Handover(params.get(SECURE_ARGUMENTS) or {}, masker)
+        arguments, values = as_parsed_by_sdk([params.get("arguments") or {}, params.get(SECURE_ARGUMENTS) or {}])
+        handover = Handover(values, masker)
         version = self._session.connection.protocol_version if self._session else MODERN
-        result = handover.result = await call_directly(self._server, params, handover, version)
+        result = handover.result = await self._short_path.call(params, arguments, handover, version)
         # Only the dispatcher can seal the state of an input round, so it is given such a result to finish.
         if result is None or "requestState" in result:
-            result = await self._dispatch({**message, "params": {**params, SECURE_ARGUMENTS: handover}}, receiver)
+            result = await self._dispatch(message, receiver, handover)
         if handover.refusal:
             raise handover.refusal
         return result
@@ -143,8 +145,10 @@ class AppConnection:
         session = SdkConnection.for_loop(self._outlet)
         self._session = ServerRunner(self._server.sdk_server, session, self._lifespan.state)
 
-    async def _dispatch(self, message: Message, receiver: Receiver) -> Json:
-        method, params = message["method"], message.get("params")
+    async def _dispatch(self, message: Message, receiver: Receiver, handover: Handover | None = None) -> Json:
+        method, params = message["method"], as_parsed_by_sdk(message.get("params"))
+        if handover:
+            params[SECURE_ARGUMENTS] = handover
         origin = current_origin.get()
         http = http_request(origin.headers, auth_context_var.get()) if origin and origin.headers else None
         outlet = RequestOutlet(receiver, self._questions, message, http)

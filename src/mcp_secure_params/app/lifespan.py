@@ -17,23 +17,23 @@ class Lifespan:
 
     def __init__(self, server: Server[Any], label: str) -> None:
         self._server, self._label = server, label
-        self._holders: set[object] = set()
+        self._holders = 0
         self._changing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
         self.running = False
         self.state: Any = None
         """What the app's lifespan yielded."""
 
-    async def hold(self, holder: object) -> None:
+    async def hold(self) -> None:
         """Start it unless it is running. Raises TransportError."""
         async with self._changing:
             if not self.running:
                 await self._start()
-            self._holders.add(holder)
+            self._holders += 1
 
-    async def release(self, holder: object) -> None:
+    async def release(self) -> None:
         async with self._changing:
-            self._holders.discard(holder)
+            self._holders -= 1
             if self._task and not self._holders:
                 self._unwanted.set()
                 await asyncio.wait([self._task])

@@ -126,14 +126,19 @@ class SecureFunction:
         A keyword in `renamed` is passed on under its new name.
         """
 
-        def run(**keywords: Any) -> Any:
+        def completed(keywords: dict[str, Any]) -> dict[str, Any]:
             supplied = self.call().keywords
             if renamed:
                 keywords = {renamed.get(name, name): value for name, value in keywords.items()}
-            return fn(**keywords, **{name: supplied[name] for name in filled})
+            for name in filled:
+                keywords[name] = supplied[name]
+            return keywords
+
+        def run(**keywords: Any) -> Any:
+            return fn(**completed(keywords))
 
         async def run_async(**keywords: Any) -> Any:
-            return await run(**keywords)
+            return await fn(**completed(keywords))
 
         public = signature.replace(parameters=[p for p in signature.parameters.values() if p.name not in filled])
         stand_in = disguise(run_async if is_async(fn) else run, fn, public)

@@ -9,7 +9,6 @@ from mcp.server import MCPServer, Server
 from mcp.server.context import ServerMiddleware
 from mcp.server.lowlevel.server import LifespanResultT
 from mcp.server.mcpserver.tools import Tool
-from opentelemetry import trace
 from pydantic.fields import FieldInfo
 from starlette.applications import Starlette
 
@@ -127,13 +126,13 @@ class SecureServer(MCPServer[LifespanResultT]):
         return app
 
     def _watches_calls(self) -> bool:
-        """Whether the application has middleware, an extension, a handler or a tracer that sees each call."""
+        """Whether the application has middleware, an extension or a handler that sees each call."""
+        server = self._lowlevel_server
         return (
-            self.middleware != self._own_middleware
-            or bool(self.sdk_server.extensions)
-            or self.sdk_server.get_request_handler("tools/call") is not self._own_handler
+            server.middleware != self._own_middleware
+            or bool(server.extensions)
+            or server.get_request_handler("tools/call") is not self._own_handler
             or type(self).call_tool is not MCPServer.call_tool
-            or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
         )
 
 
