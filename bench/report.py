@@ -6,6 +6,7 @@ FIGURES = {
     "cpu_ms": "CPU ms",
     "p99_ms": "p99, ms",
     "added_ms": "added latency, ms",
+    "wait_ms": "longest wait, ms",
     "start_ms": "ms",
     "added_mb": "added memory, MB",
 }

@@ -6,9 +6,9 @@ from http import HTTPStatus
 from typing import Protocol
 
 from mcp_secure_params.transport.framing import TooLarge
-from mcp_secure_params.transport.memory import ORDINARY_BYTES, UNCOUNTED_BYTES, Hold, OverBudget, RequestHold
+from mcp_secure_params.transport.memory import UNCOUNTED_BYTES, Hold, OverBudget, RequestHold
 from mcp_secure_params.transport.messages import Message, encode
-from mcp_secure_params.transport.pacing import encode_paced
+from mcp_secure_params.transport.pacing import LARGE_BYTES, encode_paced
 
 # This much of a body is read before the handler has asked for it, so a stranger cannot fill our memory.
 UNASKED_BYTES = 64 * 1024
@@ -97,7 +97,7 @@ class Exchange:
 
     async def answer(self, message: Message, status: int = 200, headers: Headers = ()) -> None:
         """End with `message`: as the last event if there were others, or else as a JSON body."""
-        data = await encode_paced(message) if self.hold.size > ORDINARY_BYTES else encode(message)
+        data = await encode_paced(message) if self.hold.size > LARGE_BYTES else encode(message)
         if self.streaming:
             self._stream(b"event: message\ndata: ", data, b"\n\n")
             self.finish()

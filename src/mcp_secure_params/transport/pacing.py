@@ -14,14 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from mcp_secure_params.transport.framing import Oversized
-from mcp_secure_params.transport.memory import ORDINARY_BYTES, UNCOUNTED_BYTES, Hold, request_hold
+from mcp_secure_params.transport.memory import UNCOUNTED_BYTES, Hold, request_hold
 from mcp_secure_params.transport.messages import Message, checked, decode, parse, unreadable
-from mcp_secure_params.transport.pieces import PIECE_BYTES, PieceReader, values_size, write_pieces
+from mcp_secure_params.transport.pieces import PieceReader, values_size, write_pieces
 
 T = TypeVar("T")
 
 # A small call takes about ten turns of the loop, and may wait for a slice and a piece in each.
 SLICE_SECONDS = 0.002
+# A message that takes no more memory than this is handled in one go, which takes 10 ms at most.
+LARGE_BYTES = 1024 * 1024
 # Threads share one interpreter lock, so more would only slow the loop. A second keeps one long job from blocking all.
 THREADS = 2
 
@@ -29,7 +31,7 @@ THREADS = 2
 class _Pacer:
     """Shares one event loop between the large messages on it."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self) -> None:
         self._queue = asyncio.Lock()
         self._spent = 0.0
 
@@ -50,7 +52,11 @@ class _Pacer:
         return self._queue.locked()
 
 
-_pacer_of = functools.cache(_Pacer)
+@functools.lru_cache(1)
+def _pacer_of(loop: asyncio.AbstractEventLoop) -> _Pacer:
+    return _Pacer()
+
+
 _threads = ThreadPoolExecutor(THREADS, "large-messages")
 
 
@@ -62,8 +68,8 @@ async def decode_paced(data: bytes, max_nesting: int, hold: Hold, *, lenient: bo
     if pacer.busy:
         await pacer.wait()
     started = time.perf_counter()
-    if len(data) <= PIECE_BYTES:
-        hold.grow(values_size(data))
+    if len(data) <= LARGE_BYTES and (size := values_size(data)) <= LARGE_BYTES:
+        hold.grow(size)
         try:
             return decode(data, max_nesting, lenient=lenient)
         finally:
@@ -95,7 +101,7 @@ async def encode_paced(value: Any) -> bytearray:
 def serving_large_message() -> bool:
     """Whether the client's request that this task works for is large, or has had a large reply."""
     hold = request_hold()
-    return hold is not None and hold.size > ORDINARY_BYTES
+    return hold is not None and hold.size > LARGE_BYTES
 
 
 async def aside_if_large(work: Callable[..., T], *arguments: Any) -> T:
