@@ -16,11 +16,13 @@ _COMMANDS = {
     "inspect": ("inspect:inspect", "Find the parameters that a server should not leave to the model."),
     "wrap": ("wrap:wrap", "Put the proxy in front of a server in a host's config file."),
     "call": ("call:call", "Make one tool call, with secure values."),
+    "login": ("login:login", "Sign in to a server in the browser."),
+    "logout": ("login:logout", "Remove the sign-in to a server."),
     "audit": ("audit:audit", "Find one tenant's records in an audit trail."),
     "check": ("check:app", "Judge a server or a client against SEP-3221."),
 }
 # These take no server's command.
-_WITHOUT_COMMAND = ("audit", "demo", "serve", "wrap")
+_WITHOUT_COMMAND = ("audit", "demo", "login", "logout", "serve", "wrap")
 
 
 def _app(words: list[str]) -> App:

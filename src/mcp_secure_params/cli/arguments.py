@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -14,14 +15,9 @@ from mcp_secure_params.transport.targets import Command, Target, Url
 PLACEHOLDER = "VALUE"
 HOST_FILE_SUFFIXES = (".json", ".jsonc", ".toml")
 # A variable as some host or shell writes it. Outside braces, only a whole word in capitals is taken for one.
-VARIABLE = re.compile(
-    r"""
-      \$\{ [\w./-]+ (?: : [^{}]* )? \}
-    | \{ (?:env|file) : [^{}]+ \}
-    | (?<![^=\s,/]) (?: \$[A-Z_][A-Z0-9_]+ | %[A-Z_][A-Z0-9_]{2,}% ) (?![^\s,/\\&])
-    """,
-    re.VERBOSE,
-)
+_BRACED_VARIABLE = r"\$\{[\w./-]+(?::[^{}]*)?\}|\{(?:env|file):[^{}]+\}"
+_BARE_VARIABLE = r"(?<![^=\s,/])(?:\$[A-Z_][A-Z0-9_]+|%[A-Z_][A-Z0-9_]{2,}%)(?![^\s,/\\&])"
+VARIABLE = re.compile(f"{_BRACED_VARIABLE}|{_BARE_VARIABLE}")
 # What only we read in a flag: a secure value, and a literal ${...}.
 OUR_NOTATION = re.compile(r"\$\{value:[^{}\s]+\}|\$\$\{")
 
@@ -35,6 +31,7 @@ def repeated(metavar: str) -> Parameter:
     return Parameter(metavar=metavar, json_list=False)
 
 
+Header = tuple[str, str]
 AsJson = Annotated[bool, Parameter(name="--json")]
 Headers = Annotated[tuple[str, ...], repeated("'NAME: VALUE'")]
 Name = Annotated[str | None, Parameter(metavar="NAME")]
@@ -49,18 +46,31 @@ def refuse_unexpanded(text: str, option: str) -> None:
     `${value:NAME}` and the literal `$${` pass, and are left for the caller to read.
     """
     rest = OUR_NOTATION.sub("_", text)
-    refuse_variable(rest, option)
+    _refuse(VARIABLE.search(rest), option)
     if "${" in rest:
         raise UsageError(f"{option} has a ${{ that starts no variable; write a literal ${{ as $${{")
 
 
 def refuse_variable(text: str, option: str) -> None:
-    """Raise if `text` has a variable. This alone is for text from the environment, which has no notation of ours."""
-    if found := VARIABLE.search(text):
+    """Raise if `text`, which is from the environment, has a variable. A secret may well look like a bare one."""
+    _refuse(re.search(_BRACED_VARIABLE, text), option)
+
+
+def _refuse(variable: re.Match[str] | None, option: str) -> None:
+    if variable:
         raise UsageError(
-            f"{option} has the variable {shown_variable(found[0])}, which the host or the shell did not fill in; "
+            f"{option} has the variable {shown_variable(variable[0])}, which the host or the shell did not fill in; "
             "set it, spell it as that program does, or write the value itself"
         )
+
+
+def from_environment(variable: str, option: str) -> str:
+    """The value of the `variable` that `option` names."""
+    if not (value := os.environ.get(variable)):
+        # Unquoted, since it may be the secret itself, given by mistake.
+        raise UsageError(f"{option} must name an environment variable that is set and not empty")
+    refuse_variable(value, f"the value for {option}")
+    return value
 
 
 def shown_variable(variable: str) -> str:
@@ -76,22 +86,30 @@ def literal(text: str, option: str) -> str:
     return text.replace("$${", "${")
 
 
-def parse_target(words: Sequence[str], headers: Sequence[str] = ()) -> Target:
-    """The server that `words` name: a URL, which gets the `NAME: VALUE` `headers`, or a command."""
+def parse_target(words: Sequence[str], headers: Sequence[str] = (), more_headers: Sequence[Header] = ()) -> Target:
+    """The server that `words` name: a command, or a URL. That gets the `NAME: VALUE` `headers`, and `more_headers`."""
     if not words or not words[0]:
         raise UsageError("name a server: a URL, or -- COMMAND [ARG...] at the end")
     if "://" not in words[0]:
+        _refuse(VARIABLE.match(words[0]), "the server's URL or command")
         _refuse_mistaken_command(words[0])
-        if headers:
+        if headers or more_headers:
             raise UsageError("--header needs a URL; give a command its credentials in the environment")
         return Command(tuple(words))
     if len(words) > 1:
         raise UsageError("nothing may follow a server's URL; quote any value that has spaces")
+    return url_target(literal(words[0], "the server's URL"), headers, more_headers)
+
+
+def url_target(url: str, headers: Sequence[str] = (), more_headers: Sequence[Header] = ()) -> Url:
+    """As `parse_target`, for a `url` that is to be taken as it is."""
     if not all(":" in header for header in headers):
         raise UsageError("write a header as --header 'NAME: VALUE'")
-    pairs = (header.split(":", 1) for header in headers)
+    pairs = [*(literal(header, "--header").split(":", 1) for header in headers), *more_headers]
+    if len({name.strip().lower() for name, _ in pairs}) < len(pairs):
+        raise UsageError("a header is given twice; keep one, or join their values with a comma")
     try:
-        return Url(words[0], {name.strip(): value.strip() for name, value in pairs}).checked()
+        return Url(url, {name.strip(): value.strip() for name, value in pairs}).checked()
     except ValueError as error:
         raise UsageError(str(error)) from None
 

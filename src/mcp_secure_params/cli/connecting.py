@@ -49,7 +49,9 @@ async def connected(target: Target, timeout: float, masker: Masker, *, show_log:
     """An open link with its tools listed. Every failure is a TransportError, masked."""
     log.setLevel(logging.CRITICAL)  # what a link would log, we raise
     server_log = _Log(masker, show_log)
-    link = Link(upstream_to(target, DEFAULT_LIMITS, server_log.add), Introduction())
+    upstream = upstream_to(target, DEFAULT_LIMITS, server_log.add)
+    upstream.choose_sign_in(has_listener=False)
+    link = Link(upstream, Introduction())
     try:
         async with answered(f"{target} did not answer", timeout, "is it an MCP server? If it is slow, raise --timeout"):
             await link.ready()

@@ -1,14 +1,13 @@
 """The `proxy` command."""
 
 import dataclasses
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from mcp_secure_params.cli.arguments import UsageError, parse_target, repeated
+from mcp_secure_params.cli.arguments import UsageError, from_environment, parse_target, repeated, url_target
 from mcp_secure_params.cli.serving import ON_STDIO, ServingOptions, run_proxy
 from mcp_secure_params.config.settings import Exposure, Rules, ServerSettings, Settings, Source, Text
 from mcp_secure_params.core.names import quote
@@ -50,7 +49,7 @@ class RuleOptions:
         self.names()
         bind: dict[str, Source] = {name: Text(text) for name, text in _pairs(self.bind, "--bind")}
         for name, variable in _pairs(self.bind_secret, "--bind-secret"):
-            bind[name] = Text(_from_environment(variable, f"--bind-secret {name}="), secret=True, variables=(variable,))
+            bind[name] = Text(from_environment(variable, f"--bind-secret {name}="), secret=True, variables=(variable,))
         return Rules(bind, dict.fromkeys(self.expose, Exposure()))
 
 
@@ -62,6 +61,7 @@ def proxy(
     rules: RuleOptions = NO_RULES,
     header: Annotated[list[str] | None, repeated("'NAME: VALUE'")] = None,
     header_env: Annotated[list[str] | None, repeated("NAME=ENVVAR")] = None,
+    bearer_env: Annotated[str | None, Parameter(metavar="ENVVAR")] = None,
     url_env: Annotated[str | None, Parameter(metavar="ENVVAR")] = None,
     serving: ServingOptions = ON_STDIO,
     config: Annotated[Path | None, Parameter(metavar="FILE")] = None,
@@ -79,6 +79,8 @@ def proxy(
         Send this header to a server at a URL.
     header_env
         The same, read from the environment, where the list of processes does not show it.
+    bearer_env
+        Send the token in this environment variable as `Authorization: Bearer TOKEN`.
     url_env
         Read the server's URL from the environment, if it holds a credential.
     config
@@ -86,22 +88,28 @@ def proxy(
     server
         Serve only this server of the file, over stdio unless --listen is given.
     """
-    if config and (target or header or header_env or url_env or rules != NO_RULES):
+    if config and (target or header or header_env or bearer_env or url_env or rules != NO_RULES):
         raise UsageError("with --config, the servers and their rules go in the file")
     if server and not config:
         raise UsageError("--server names a server of the file that --config gives")
 
-    if url_env:
-        if target:
-            raise UsageError("--url-env names the server; give no other URL or command")
-        target = (_from_environment(url_env, "--url-env"),)
-    headers = list(header or ())
-    for name, variable in _pairs(header_env or [], "--header-env NAME=ENVVAR"):
-        headers.append(f"{name}: {_from_environment(variable, f'--header-env {name}=')}")
-
+    if url_env and target:
+        raise UsageError("--url-env names the server; give no other URL or command")
     if config:
         return run_proxy(lambda: _from_file(config, server, serving.listen), serving)
-    return run_proxy(lambda: settings_from_flags(parse_target(target, headers), rules), serving)
+
+    secret_headers = [
+        (name, from_environment(variable, f"--header-env {name}="))
+        for name, variable in _pairs(header_env or [], "--header-env NAME=ENVVAR")
+    ]
+    if bearer_env:
+        secret_headers.append(("Authorization", f"Bearer {from_environment(bearer_env, '--bearer-env')}"))
+    where = (
+        url_target(from_environment(url_env, "--url-env"), header or (), secret_headers)
+        if url_env
+        else parse_target(target, header or (), secret_headers)
+    )
+    return run_proxy(lambda: settings_from_flags(where, rules), serving)
 
 
 def settings_from_flags(target: Target | App, options: RuleOptions) -> Settings:
@@ -118,13 +126,6 @@ def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
         # The file may also serve a listener, whose settings mean nothing on stdio.
         return dataclasses.replace(settings, listen=None, auth=None, workers=1, metrics=False)
     return settings
-
-
-def _from_environment(variable: str, option: str) -> str:
-    if not os.environ.get(variable):
-        # Unquoted, since it may be the secret itself, given by mistake.
-        raise UsageError(f"{option} must name an environment variable that is set and not empty")
-    return os.environ[variable]
 
 
 def _pairs(options: list[str], usage: str) -> list[tuple[str, str]]:

@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
-
 from mcp_secure_params.config.document import read_text
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.notation.node import Node
@@ -25,12 +22,10 @@ from mcp_secure_params.core.notation.shapes import (
     one_key,
 )
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.transport.messages import OldSseServer
 from mcp_secure_params.transport.targets import Command, Target, Url
 
-OLD_TRANSPORT = (
-    "the old HTTP+SSE transport is not supported; use the server's Streamable HTTP URL, or else reach it through a "
-    "bridge, with the command: npx -y mcp-remote URL --transport sse-only"
-)
+OLD_TRANSPORT = f"the old HTTP+SSE transport is not supported; {OldSseServer.FIX}"
 URL_KEYS = ("url", "httpUrl", "serverUrl")
 TYPE_KEYS = ("type", "transport", "transportType")
 _COMMAND_TYPES = ("stdio", "local")
@@ -72,6 +67,10 @@ def refuse_command_line(program: str, node: Node) -> None:
 
 
 def _env_file(path: Path, node: Node) -> dict[str, str]:
+    # Imported here, so that a proxy without such a file starts sooner.
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
     try:
         text = read_text(path)
     except SettingsError as error:

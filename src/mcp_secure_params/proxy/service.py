@@ -60,6 +60,7 @@ class Service:
             settings.limits,
             lambda lines: common.child_log(screen.any_call().text(lines)),
         )
+        upstream.choose_sign_in(has_listener=settings.listen is not None)
         self.links: Links = (
             SoleLink(upstream, sole, HeldCalls(in_flight.__iter__))
             if sole

@@ -54,7 +54,7 @@ _REFUSED_AS_OLD = (400, 404, 405)
 
 
 @dataclass(slots=True)
-class _Stream:
+class AwaitedResponse:
     """What one message is waiting for, and how far its event stream has got. It lasts across resumptions."""
 
     receiver: Receiver
@@ -83,7 +83,7 @@ class HttpConnection:
         """Whether every cookie may be kept. Otherwise only those are that come with the id of a new session."""
         self._cookies: Cookies | None = None
         self._is_legacy = False
-        self._listening = _Stream(receiver)
+        self._listening = AwaitedResponse(receiver)
         self._sending = asyncio.Semaphore(MAX_SENDING)
 
     @property
@@ -100,7 +100,7 @@ class HttpConnection:
     async def request(
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
-        stream = _Stream(receiver or self._receiver, plain_id(message["id"]), message["method"] == "initialize")
+        stream = AwaitedResponse(receiver or self._receiver, plain_id(message["id"]), message["method"] == "initialize")
         body = await encode_paced(message) if serving_large_message() else encode(message)
         if len(body) > UNCOUNTED_BYTES and (hold := request_hold()):
             hold.grow(len(body))
@@ -118,7 +118,7 @@ class HttpConnection:
         body = await encode_paced(message)
         try:
             async with asyncio.timeout(SEND_SECONDS), self._sending:
-                await self._exchange("POST", _Stream(self._receiver), headers, body)
+                await self._exchange("POST", AwaitedResponse(self._receiver), headers, body)
         except TimeoutError:
             raise TransportError(f"{self._target} did not take a message within {SEND_SECONDS} s") from None
 
@@ -137,14 +137,14 @@ class HttpConnection:
         if self.has_session:
             with suppress(TransportError, TimeoutError):
                 async with asyncio.timeout(COURTESY_SECONDS):
-                    await self._exchange("DELETE", _Stream(self._receiver))
+                    await self._exchange("DELETE", AwaitedResponse(self._receiver))
         self._endpoint.close()
 
-    def _can_resume(self, stream: _Stream) -> bool:
+    def _can_resume(self, stream: AwaitedResponse) -> bool:
         # The modern protocol has no resumption: there, a closed stream has cancelled its request.
         return bool(stream.last_event_id) and (self._is_legacy or stream.opens_session)
 
-    async def _resume(self, stream: _Stream) -> Reply:
+    async def _resume(self, stream: AwaitedResponse) -> Reply:
         """Fetch the rest of a stream that ended without its response."""
         failures = 0
         while self._can_resume(stream):
@@ -165,14 +165,18 @@ class HttpConnection:
         """Raises OldSseServer if a GET brings the `endpoint` event, which is the test that the specification gives."""
         try:
             async with asyncio.timeout(COURTESY_SECONDS):
-                await self._exchange("GET", _Stream(self._receiver), {"accept": "text/event-stream"})
+                await self._exchange("GET", AwaitedResponse(self._receiver), {"accept": "text/event-stream"})
         except OldSseServer:
             raise
         except (TransportError, TimeoutError):
             pass
 
     async def _exchange(
-        self, verb: str, stream: _Stream, headers: Mapping[str, str] | None = None, body: bytes | bytearray = b""
+        self,
+        verb: str,
+        stream: AwaitedResponse,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | bytearray = b"",
     ) -> Reply | None:
         """One HTTP request. The response that `stream` waits for, if it came."""
         served = request_hold()
@@ -200,9 +204,9 @@ class HttpConnection:
         raise failure
 
     async def _fetch(
-        self, verb: str, stream: _Stream, headers: Mapping[str, str] | None, body: bytes | bytearray
+        self, verb: str, stream: AwaitedResponse, headers: Mapping[str, str] | None, body: bytes | bytearray
     ) -> Response:
-        """The response at the end of any redirects."""
+        """The response at the end of any redirects. A subclass may add credentials here."""
         headers = {**self.headers, **headers} if headers else self.headers
         endpoint, cookies = self._endpoint, self._cookies
         for _ in range(MAX_REDIRECTS + 1):
@@ -222,7 +226,7 @@ class HttpConnection:
             endpoint = _redirected(endpoint, response)
         raise TransportError("redirects in a loop")
 
-    async def _read(self, response: Response, verb: str, stream: _Stream, hold: Hold) -> Reply | None:
+    async def _read(self, response: Response, verb: str, stream: AwaitedResponse, hold: Hold) -> Reply | None:
         status, kind = response.status, response.headers.get("content-type", "").lower()
         if status < 300 and status != 202 and kind.startswith("text/event-stream"):
             return await self._read_events(response, stream, hold)
@@ -243,7 +247,7 @@ class HttpConnection:
                     return _reply(response, message, stream)
         raise TransportError(f"answered HTTP {status} with no JSON-RPC response", status, response.headers)
 
-    async def _read_events(self, response: Response, stream: _Stream, hold: Hold) -> Reply | None:
+    async def _read_events(self, response: Response, stream: AwaitedResponse, hold: Hold) -> Reply | None:
         events = Events(self._max_bytes)
         async for chunk in event_chunks(response):
             for count, data in enumerate(events.feed(chunk), 1):
@@ -261,7 +265,7 @@ class HttpConnection:
                     return _reply(response, message, stream)
                 hold.release()
             if events.names_endpoint and not self._is_legacy:
-                raise OldSseServer("speaks the old HTTP+SSE transport; give its Streamable HTTP URL, often /mcp")
+                raise OldSseServer(f"speaks the old HTTP+SSE transport; {OldSseServer.FIX}")
             if (held := events.held) > max(hold.size, UNCOUNTED_BYTES):
                 hold.grow(held - hold.size)
             stream.last_event_id = events.last_id or stream.last_event_id
@@ -270,7 +274,7 @@ class HttpConnection:
         return None
 
 
-def _reply(response: Response, message: Message, stream: _Stream) -> Reply:
+def _reply(response: Response, message: Message, stream: AwaitedResponse) -> Reply:
     """`message`, unless it may be the response to another call, and so hold another caller's data."""
     if (id := plain_id(message.get("id"))) != stream.id:
         response.distrust()

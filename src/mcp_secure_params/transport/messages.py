@@ -72,6 +72,8 @@ class SessionForgotten(ConnectionLost):
 class OldSseServer(TransportError):
     """The server speaks the HTTP+SSE transport of 2024, which Streamable HTTP replaced."""
 
+    FIX = "give its Streamable HTTP URL, often /mcp, or else this command: npx -y mcp-remote URL --transport sse-only"
+
 
 def error_response(id: str | int | None, error: Message) -> Message:
     return {"jsonrpc": "2.0", "id": id, "error": error}

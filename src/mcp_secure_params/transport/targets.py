@@ -36,6 +36,11 @@ class Url:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
+    @property
+    def has_credentials(self) -> bool:
+        """Whether it brings its own Authorization header, or a user's name that becomes one."""
+        return "authorization" in map(str.lower, self.headers) or "@" in urlsplit(self.url).netloc
+
     def checked(self) -> "Url":
         """This target, if it can be used. Raises a ValueError that quotes neither the URL nor a header's value."""
         try:

@@ -16,6 +16,7 @@ _APP_CONNECTION = "mcp_secure_params.app.connection"
 
 if TYPE_CHECKING:
     from mcp_secure_params.transport.http_client import HttpConnection
+    from mcp_secure_params.upstream.sign_in.keeper import Keeper
 
 ServerLog = Callable[[str], None]
 """Takes the lines that a child writes to its log."""
@@ -40,6 +41,9 @@ class Upstream(ABC):
 
     def dedicate(self, connection: Connection) -> None:  # noqa: B027
         """Note that one of its connections serves a single scope, and may keep what replies leave, such as cookies."""
+
+    def choose_sign_in(self, *, has_listener: bool) -> None:  # noqa: B027
+        """Use what the user's `login` kept for this server, unless a listener would lend that to its callers."""
 
 
 @singledispatch
@@ -75,11 +79,20 @@ class HttpUpstream(Upstream):
 
     url: Url
     limits: Limits
+    keeper: "Keeper | None" = None
+
+    def choose_sign_in(self, *, has_listener: bool) -> None:
+        from mcp_secure_params.upstream.sign_in.keeper import keeper_for
+
+        self.keeper = keeper_for(self.url, has_listener=has_listener)
 
     async def connect(self, receiver: Receiver) -> Connection:
         # Imported here, so that a proxy for a command starts sooner.
         from mcp_secure_params.transport.http_client import HttpConnection
+        from mcp_secure_params.upstream.sign_in.connection import SignedInConnection
 
+        if self.keeper:
+            return SignedInConnection(self.url, receiver, self.limits, self.keeper)
         return HttpConnection(self.url, receiver, self.limits.reply_bytes, self.limits.nesting)
 
     def dedicate(self, connection: Connection) -> None:

@@ -12,9 +12,12 @@ from mcp_secure_params.cli.arguments import (
     refuse_unexpanded,
     shown_variable,
 )
-from mcp_secure_params.cli.hosts import Entry
+from mcp_secure_params.cli.hosts import Entry, url_key
 from mcp_secure_params.cli.hosts.dialects import Host
+from mcp_secure_params.cli.terminal import PROGRAM
 from mcp_secure_params.cli.wrap.proxy_line import Option
+from mcp_secure_params.transport.targets import Url
+from mcp_secure_params.upstream.sign_in.file import SignInFile
 
 # What a host or the proxy fills in may well be a full path.
 _STARTS_WITH_VARIABLE = re.compile(r"\$\{|\$[A-Z_]|\{(?:env|file):")
@@ -74,5 +77,10 @@ def notes(entry: Entry, options: Sequence[Option]) -> Iterator[str]:
             yield f"{value} is not under the entry's {env_key}. Add it there: most hosts pass on few of their own."
         if option[0] == "--bind" and value.split("/")[0] in (".", "..", "~"):
             yield f"{name} is a relative path, and the host may start the server anywhere. A full path is safer."
+    key = url_key(entry)
+    has_token = any(fields.get(name) for name in (entry.host.headers_key, "env_http_headers", "bearer_token_env_var"))
+    if key and not has_token and SignInFile(fields[key]).stamp() is None:
+        url = "URL" if VARIABLE.search(fields[key]) else Url(fields[key])
+        yield f"The proxy cannot use the host's sign-in. If this server needs one, run: {PROGRAM} login {url}"
     if any(option[0] == "--expose" for option in options):
         yield "A host without the Secure Parameters extension will not see the tools that have an exposed parameter."
