@@ -2,12 +2,9 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -59,29 +56,11 @@ ESCAPES = [
 
 
 @pytest.fixture(scope="module")
-def database():
-    """The port of a new PostgreSQL that has the example's schema."""
-    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
-    assert initdb, "install PostgreSQL"
-    port = free_port()
-    # Not under pytest's directory, which another user cannot enter: PostgreSQL refuses to run as root.
-    with tempfile.TemporaryDirectory() as data:
-        user = "nobody" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(data, user)
-
-        def run(program, *arguments):
-            command = [Path(initdb).with_name(program), "--pgdata", data, *arguments]
-            subprocess.run(command, check=True, user=user, cwd=data, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--no-locale")
-        run("pg_ctl", "start", "--log=log", f"--options=-h 127.0.0.1 -p {port} -k {data} -F")
-        try:
-            with psycopg.connect(host="127.0.0.1", port=port, user="postgres") as connection:
-                connection.execute((EXAMPLE / "schema.sql").read_text() + "; analyze")
-            yield port
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+def database(postgres):
+    """The port of a PostgreSQL that has the example's schema."""
+    with psycopg.connect(host="127.0.0.1", port=postgres, user="postgres") as connection:
+        connection.execute((EXAMPLE / "schema.sql").read_text() + "; analyze")
+    return postgres
 
 
 @pytest.fixture(scope="module")

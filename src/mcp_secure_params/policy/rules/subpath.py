@@ -17,7 +17,7 @@ from mcp_secure_params.policy.templates import TEMPLATE, Template
 
 _ENDS_PATH = re.compile(r"[?#;\\]")
 # A root, a home folder, a drive or a URL's scheme. Each replaces what the path is joined to.
-_STARTS_ANEW = re.compile(r"[/\\~]|[A-Za-z][A-Za-z0-9+.-]*:")
+_STARTS_ANEW = re.compile(r"[/\\~]|.:|[A-Za-z][A-Za-z0-9+.-]*:")
 _TRIMMED = re.compile(rf"\A{SPACE}|{SPACE}\Z")
 
 

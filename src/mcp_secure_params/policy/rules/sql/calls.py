@@ -104,6 +104,9 @@ def _columns_by_alias(statement: Statement, sources: list[exp.Expr]) -> dict[str
             raise OutOfBounds("must give each function in FROM a short alias in ASCII")
         declared = [*(alias.columns if alias else ()), source.args.get("offset")]
         names = {statement.name_of(each.find(exp.Identifier)) for each in declared if isinstance(each, exp.Expr)}
+        # These two have no name of their own for their one column, which takes the alias.
+        if not (alias and alias.columns) and _source_name(source) in ("generate_series", "unnest"):
+            names.add(name)
         # An alias may stand twice, in two subqueries.
         columns[name] = columns.get(name, names) & names
     return columns

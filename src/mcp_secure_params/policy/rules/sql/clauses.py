@@ -15,7 +15,7 @@ from mcp_secure_params.policy.rules.sql.statement import Statement
 _ORDINARY = (
     exp.Select, exp.SetOperation, exp.Subquery, exp.Values, exp.With, exp.CTE, exp.From, exp.Join, exp.Lateral,
     exp.Table, exp.TableAlias, exp.Where, exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Having, exp.Order,
-    exp.Ordered, exp.Limit, exp.Offset, exp.Fetch, exp.LimitOptions, exp.Distinct,
+    exp.Ordered, exp.Limit, exp.Offset, exp.Fetch, exp.LimitOptions, exp.Distinct, exp.TableSample,
     exp.Insert, exp.Update, exp.Delete, exp.Schema, exp.OnConflict, exp.Returning,
     exp.Condition, exp.Alias, exp.Identifier, exp.Star, exp.Var, exp.Tuple, exp.Interval, exp.IntervalSpan,
     exp.AtTimeZone, exp.Filter, exp.WithinGroup, exp.WindowSpec, exp.Slice, exp.Kwarg, exp.ColumnDef, exp.DataType,

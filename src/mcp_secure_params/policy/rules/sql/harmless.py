@@ -13,6 +13,7 @@ KEYWORDS = _names("""
     select distinct all from join lateral on using where by having limit offset union intersect except as materialized
     and or not in exists any some between like ilike is escape case when then else over filter group values row array
     set returning conflict cast rollup cube sets zone to for interval first next div mod xor regexp glob
+    system bernoulli repeatable
 """)
 """Words that are syntax, and no function's name, when they come before a `(`."""
 

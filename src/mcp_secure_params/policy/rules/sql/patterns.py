@@ -53,9 +53,6 @@ class AllowedTables:
 
         Without it the database would search its path, and could find a table of that name in another schema.
         """
-        most = MAX_POSTGRES_NAME if self._dialect is POSTGRES else MAX_NAME
-        if any(len(name.encode()) > most for name in (schema or "", table)):
-            raise OutOfBounds(f"has a name that is past the limit of {most} bytes")
         if any(self._matches(pattern, schema, table) for pattern in self._patterns):
             return None
         if schema is None and (meant := self._schema_meant(table)):
@@ -65,9 +62,15 @@ class AllowedTables:
         raise OutOfBounds(f"names the table {quote(table)}, which is not allowed{advice}")
 
     def _matches(self, pattern: _TablePattern, schema: str | None, table: str) -> bool:
+        most = MAX_POSTGRES_NAME if self._dialect is POSTGRES else MAX_NAME
+        if any(len(name.encode(errors="replace")) > most for name in (schema or "", table)):
+            return False
         if pattern.schema is None:
             is_here = schema is None or (self._dialect is SQLITE and schema == SQLITE.default_schema)
             return is_here and self._name_matches(pattern.table, table)
+        if schema is None and self._dialect is SQLITE and pattern.table.exact:
+            # SQLite looks there before any attached database, and would show an added schema in a column's name.
+            schema = SQLITE.default_schema
         if schema is None or not self._name_matches(pattern.schema, schema):
             return False
         if self._dialect.system.match(schema):

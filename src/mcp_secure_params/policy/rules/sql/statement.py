@@ -97,12 +97,12 @@ def _for_parser(token: Token) -> Token:
 
     Those do not concern us, and sqlglot can take seconds to read them as an interval or a JSON path.
     """
-    is_string = token.token_type in (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING)
+    place = token.line, token.col, token.start, token.end
+    if token.token_type in (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING):
+        return Token(TokenType.STRING, "", *place)
     # This instruction keeps a call as it is written. Of a function that it knows, sqlglot may drop arguments.
     comments = [exp.SQLGLOT_ANONYMOUS] if token.token_type is TokenType.R_PAREN else []
-    return Token(
-        token.token_type, "" if is_string else token.text, token.line, token.col, token.start, token.end, comments
-    )
+    return Token(token.token_type, token.text, *place, comments)
 
 
 def _fault(error: Exception, dialect: SqlDialect) -> str:
