@@ -91,7 +91,7 @@ def is_credential(name: str, value: str) -> bool:
     words = words_of(name)
     if not words or not value.strip() or _is_setting(words[-1], value):
         return False
-    if names_credential(name):
+    if names_credential(name) or words == ["key"]:
         return True
     if not _may_name_credential(name):
         return False

@@ -20,14 +20,15 @@ import msgspec
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.spellings import Anchor, Spelling, spellings, traces
 
-# With more values than this, skip the search for traces, and go straight to the automaton.
+# A group with more values than this is large. It is searched for traces only until that has cost FEW_BYTES in all.
 FEW_VALUES = 64
 # With more needles than this, one pass of an automaton beats a search for each.
 FEW_NEEDLES = 32
 # With more groups than this left after the search for traces, the small ones are searched as one.
 FEW_GROUPS = 8
-# With more groups than FEW_VALUES, the search for traces is skipped if it would pass over more bytes than this.
-FEW_BYTES = 16 * MIB
+# Searching this many bytes for one value's traces takes about as long as indexing a large group. Starting such a search
+# takes as long as its next BYTES_PER_SEARCH.
+FEW_BYTES, BYTES_PER_SEARCH = 16 * MIB, 1024
 # A stretch that more values than this have in common makes a poor anchor.
 FEW_SHARERS = 8
 # A long list is searched for traces this many items at a time, and only a batch that has one is walked.
@@ -64,16 +65,19 @@ class Values:
     """A group of values to search for. What a search needs is prepared when it is first needed, and kept."""
 
     # Not with cached_property, whose one lock would make the event loop wait for a worker thread.
-    __slots__ = ("_index", "_traces", "texts")
+    __slots__ = ("_index", "_searched", "_traces", "texts")
 
     def __init__(self, texts: Iterable[str]) -> None:
         self.texts = set(texts)
         self._traces: dict[bool, list[bytes]] = {}
         self._index: _Index | None = None
+        self._searched = 0
 
     def may_be_in(self, encoded: bytes) -> bool:
         if len(self.texts) > FEW_VALUES:
-            return True
+            self._searched += len(self.texts) * (len(encoded) + BYTES_PER_SEARCH)
+            if self._index or self._searched > FEW_BYTES:
+                return True
         wrapped = _BACKSLASH in encoded or _PERCENT in encoded  # a line break is escaped with one of these
         if (found := self._traces.get(wrapped)) is None:
             found = []

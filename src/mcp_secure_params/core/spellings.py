@@ -41,6 +41,7 @@ _SPECIAL_FORMS = {
     '"': ('""',),  # CSV
     "\n": ("\r\n", "\\r\\n"),
 }
+_BLOB = b'"blob"'
 _URL_SAFE = {"+": "-", "/": "_"}
 
 
@@ -81,15 +82,18 @@ class Spelling:
     def anchors(self, crowded: Mapping[str, int]) -> Iterator[Anchor]:
         """A text that holds this spelling holds one of these. `crowded` counts the stretches that are best avoided."""
         for low, high in self._regions():
+            # Most tokens end in a full stretch of plain characters, and no better one need be sought.
+            last = _PLAIN_RUN.fullmatch(self.text, max(low, high - MAX_ANCHOR), high)
+            if last and last[0] not in crowded:
+                yield Anchor(last[0], *last.span())
+                continue
             start, end = self._best_stretch(low, high, crowded)
-            stretch = self.text[start:end]
-            needles = map("".join, product(*map(self._forms, stretch))) if stretch.strip(_PLAIN) else [stretch]
-            yield from (Anchor(needle, start, end) for needle in needles)
+            for forms in product(*map(self._forms, self.text[start:end])):
+                yield Anchor("".join(forms), start, end)
 
     def stretches(self) -> set[str]:
         """The stretches from which its anchor is chosen."""
-        spans = [] if self._is_base64 else _plain_runs(self.text, 0, len(self.text))
-        return {self.text[start:end] for start, end in spans}
+        return set() if self._is_base64 else {self.text[-MAX_ANCHOR:], *_PLAIN_RUN.findall(self.text)}
 
     def around(self, anchor: Anchor, text: str, at: int) -> tuple[tuple[int, int] | None, int]:
         """Its place in `text`, if it is there with `anchor` at `at`, and the number of steps that it took to know."""
@@ -128,7 +132,7 @@ class Spelling:
         def badness(span: tuple[int, int]) -> tuple[int, int]:
             return crowded.get(self.text[span[0] : span[1]], 0), span[0] - span[1]
 
-        plain = min(_plain_runs(self.text, low, high), key=badness, default=None)
+        plain = min((run.span() for run in _PLAIN_RUN.finditer(self.text, low, high)), key=badness, default=None)
         if plain and not badness(plain)[0]:
             return plain
         # This stretch has a needle for each form of its one character that is not plain.
@@ -157,7 +161,7 @@ def traces(value: str, wrapped: bool) -> list[bytes]:
     raw = value.encode("utf-8", "surrogatepass")
     if len(value) < MIN_INSIDE_WORD:
         # A short value is not seen through longer Base64, so a blob must be decoded to tell.
-        return [_longest_plain_run(raw), _longest_plain_run(b2a_base64(raw)), b'"blob"']
+        return [_longest_plain_run(raw), _longest_plain_run(b2a_base64(raw)), _BLOB]
     if wrapped:
         ends = [each[-2 * MAX_ANCHOR :] for each in inside_base64(raw)]
         found = [
@@ -170,7 +174,7 @@ def traces(value: str, wrapped: bool) -> list[bytes]:
         found = [raw, hexlify(raw), *inside_base64(raw)]
     if not raw.translate(None, _PLAIN_BYTES):
         return found  # as for most tokens, whose Base64 has no "+" or "/" either
-    return list(map(_longest_plain_run, found))
+    return [*map(_longest_plain_run, found), _BLOB]  # in a blob it may be escaped
 
 
 def inside_base64(raw: bytes) -> tuple[bytes, bytes, bytes]:
@@ -201,10 +205,6 @@ def _before(forms: tuple[str, ...], text: str, places: set[int]) -> set[int]:
     return {
         at - len(form) for at in places if text.endswith(forms, 0, at) for form in forms if text.endswith(form, 0, at)
     }
-
-
-def _plain_runs(text: str, low: int, high: int) -> list[tuple[int, int]]:
-    return [run.span() for run in _PLAIN_RUN.finditer(text, low, high)]
 
 
 @lru_cache(maxsize=1024)
