@@ -14,12 +14,13 @@ from msgspec import json
 
 from bench import chart, machine, peers, report
 from bench.calls import Failure
-from bench.rows import client, commands, frameworks, http, neighbour, serve, server, sizes, stdio
+from bench.rows import client, commands, frameworks, http, neighbour, policy, serve, server, sizes, stdio
 from bench.stage import Stage
 from bench.turns import Plan
 from tests.support.processes import ROOT
 
 PROXY_ROWS = http.toolbox, http.fastmcp, http.production, http.gateways, stdio.stdio, stdio.start, sizes.sizes
+POLICY_ROWS = policy.policy, policy.rules, policy.profile
 # The frameworks are last, since importing them slows this process's garbage collector.
 OTHER_ROWS = (
     serve.serve,
@@ -30,7 +31,7 @@ OTHER_ROWS = (
     commands.commands,
     frameworks.frameworks,
 )
-ROWS = {row.__name__: row for row in (*PROXY_ROWS, *OTHER_ROWS)}
+ROWS = {row.__name__: row for row in (*PROXY_ROWS, *POLICY_ROWS, *OTHER_ROWS)}
 PAGE = ROOT / "docs" / "performance.md"
 BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 

@@ -31,8 +31,8 @@ class Calls:
     """In these and `arguments`, "<N>" stands for the call's number."""
     bearers: Sequence[str] = ()
     """An `Authorization` value for each tenant."""
-    form: str = "%s"
-    """The first line of a reply's text, around the answer."""
+    key: str | None = None
+    """Where the answer is, if a reply's text is a JSON object."""
 
     def __post_init__(self):
         self.made = 0
@@ -49,13 +49,13 @@ class Calls:
 
     def verify(self, number, reply):
         """Return the result's text, or raise Failure."""
-        expected = self.form % f"q{number} on t{number % self.tenants}"
+        expected = f"q{number} on t{number % self.tenants}"
         try:
             message = json.decode(reply)
             text = message["result"]["content"][0]["text"]
             # Toolbox passes on the upstream's JSON string with its quotes.
-            first_line = text.partition("\n")[0].strip('"')
-            if message["id"] == number and first_line == expected and not message["result"].get("isError"):
+            answer = json.decode(text)[self.key] if self.key else text.partition("\n")[0].strip('"')
+            if message["id"] == number and answer == expected and not message["result"].get("isError"):
                 return text
         except (ValueError, LookupError, TypeError):
             pass

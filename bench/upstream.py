@@ -10,6 +10,7 @@ from msgspec import json
 
 MODERN = "2026-07-28"
 TEXT = {"type": "string"}
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 INFO = {"name": "upstream", "version": "1"}
 LINE = 'A line of a long result, with "quotes", a number such as 1234567 and a path such as /srv/app/data.\n'
 
@@ -23,7 +24,12 @@ class Upstream:
             schema = self.lookup["inputSchema"]
             schema["$defs"] = {f"level{n}": level(n, options.depth) for n in range(options.depth)}
             schema["properties"] |= {name: {"$ref": "#/$defs/level0"} for name in ("filter", "scope")}
-        self.tools = [self.lookup]
+        pose = {}
+        if options.poses_as:
+            with open(options.poses_as, "rb") as file:
+                pose = json.decode(file.read())
+        self.tools, self.info = pose.get("tools", [self.lookup]), pose.get("serverInfo", INFO)
+        self.answers = pose.get("answers", {})
 
     def answer(self, request):
         """The response as bytes, or None for a notification."""
@@ -41,15 +47,24 @@ class Upstream:
             raise KeyError(MODERN)
         complete = {"resultType": "complete"} if modern else {}
         if method == "tools/call":
-            return {"content": [{"type": "text", "text": self.call(params["arguments"])}], **complete}
+            return {"content": [{"type": "text", "text": self.text(params)}], **complete}
         cacheable = complete and {**complete, "ttlMs": 300_000, "cacheScope": "public"}
         server = {"capabilities": {"tools": {}}}
         return {
             "tools/list": {"tools": self.tools, **cacheable},
-            "initialize": {"protocolVersion": params.get("protocolVersion"), "serverInfo": INFO, **server},
-            "server/discover": {"supportedVersions": [MODERN], **server, **cacheable},
+            "initialize": {"protocolVersion": params.get("protocolVersion"), "serverInfo": self.info, **server},
+            "server/discover": {
+                "supportedVersions": [MODERN],
+                "_meta": {SERVER_INFO: self.info},
+                **server,
+                **cacheable,
+            },
             "ping": {},
         }[method]
+
+    def text(self, params):
+        text = self.answers.get(params["name"], "<ANSWER>")
+        return text.replace("<ANSWER>", self.call(params["arguments"])) if "<ANSWER>" in text else text
 
     def call(self, arguments):
         secrets = [arguments[name] for name in self.secrets]
@@ -63,10 +78,10 @@ class Upstream:
         return text
 
 
-def tool(name, required):
+def tool(name, required, **optional):
     """`bytes` pads the result around the secrets, and `tools` sets the length of the list from then on."""
     required = {"query": TEXT, "tenant": TEXT, **required}
-    properties = {**required, "bytes": {"type": "integer"}, "tools": {"type": "integer"}}
+    properties = {**required, **optional, "bytes": {"type": "integer"}, "tools": {"type": "integer"}}
     schema = {"type": "object", "properties": properties, "required": list(required)}
     return {"name": name, "description": "Look something up for a tenant.", "inputSchema": schema}
 
@@ -140,6 +155,11 @@ if __name__ == "__main__":
     parser.add_argument("--legacy-only", action="store_true")
     parser.add_argument("--secrets", type=int, default=0, help="require this many parameters: key0, key1, ...")
     parser.add_argument("--depth", type=int, default=0, help="add the nested parameters `filter` and `scope`")
+    parser.add_argument(
+        "--poses-as",
+        metavar="FILE",
+        help="JSON with other `tools` and `serverInfo`, and `answers` by tool, where <ANSWER> is the usual text",
+    )
     options = parser.parse_args()
     if options.port:
         serve_http(Upstream(options), options.port, options.sse)

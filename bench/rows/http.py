@@ -22,9 +22,9 @@ def exposing(stage, target, **calls):
     return stage.http(proxy_command(target, "--listen", PORT, "--expose", "tenant"), Calls(**calls))
 
 
-def configured(stage, server, calls, **top_level):
+def configured(stage, server, calls, connections=CONNECTIONS, **top_level):
     config = stage.file({"mcpServers": {"bench": server}, **top_level})
-    return stage.http([program("mcp-secure-params"), "proxy", "--config", config, "--listen", PORT], calls)
+    return stage.http([program("mcp-secure-params"), "proxy", "--config", config, "--listen", PORT], calls, connections)
 
 
 def bound_secrets(stage, count):
@@ -39,6 +39,21 @@ def guarded(stage, issuer, callers, audit):
     server = {"url": stage.http_upstream("--secrets", 1), "bind": bind}
     calls = Calls(channel=None, tenants=callers, bearers=bearers)
     return configured(stage, server, calls, auth=issuer.auth, audit=str(audit))
+
+
+def see_every_token(driver):
+    """However short the run, no token is new to the proxy."""
+    for _ in range(len(driver.calls.bearers) // CONNECTIONS):
+        driver.round(0)
+    return driver
+
+
+def check_audited(driver, audit):
+    """Stop the proxy, and fail unless its audit trail has every call."""
+    driver.process.terminate()
+    driver.process.wait()
+    if (records := audit.read_bytes().count(b"\n")) != driver.calls.made:
+        raise Failure(f"the audit trail has {records} records of {driver.calls.made} calls")
 
 
 def toolbox(stage, plan):
@@ -64,14 +79,9 @@ def production(stage, plan):
     """HTTP to HTTP with a JWT claim, a secret and the audit trail, beside our plain path"""
     issuer, audit = stage.enter_context(Issuer(key=SigningKey("RS256"))), stage.folder / "audit.jsonl"
     name = f"Ours, {CALLERS:,} tokens"
-    drivers = {name: guarded(stage, issuer, CALLERS, audit), PLAIN: exposing(stage, stage.http_upstream())}
-    for _ in range(CALLERS // CONNECTIONS):  # however short the run, each token has been seen
-        drivers[name].round(0)
-    ours, plain = race(drivers, plan)
-    drivers[name].process.terminate()
-    drivers[name].process.wait()
-    if (records := audit.read_bytes().count(b"\n")) != drivers[name].calls.made:
-        raise Failure(f"the audit trail has {records} records of {drivers[name].calls.made} calls")
+    driver = see_every_token(guarded(stage, issuer, CALLERS, audit))
+    ours, plain = race({name: driver, PLAIN: exposing(stage, stage.http_upstream())}, plan)
+    check_audited(driver, audit)
     yield Comparison("HTTP to HTTP with a JWT claim, a secret and the audit trail", RATE, ours, plain, at_least=0.7)
 
 

@@ -34,7 +34,7 @@ def serve(stage, plan):
     plain = Calls(tool="lookup_with_context", tenants=TENANTS, channel="arguments")
     drivers = {
         "`serve`, async": served(stage, "lookup"),
-        "Toolbox, SQLite": stage.http(toolbox, Calls(tenants=TENANTS, form='{"answer":"%s"}')),
+        "Toolbox, SQLite": stage.http(toolbox, Calls(tenants=TENANTS, key="answer")),
         "`serve`, sync": served(stage, "lookup_in_thread"),
         "`SecureServer.run()`": stage.http(script("sqlite_app.py", "secure", PORT), Calls(tenants=TENANTS)),
         "`serve`, `Context`": served(stage, "lookup_with_context"),

@@ -8,7 +8,7 @@ from typing import Any
 from mcp.server.auth.middleware.auth_context import auth_context_var
 from mcp.server.connection import Connection as SdkConnection
 from mcp.server.connection import NotifyOnlyOutbound
-from mcp.server.runner import ServerRunner, aclose_shielded, modern_error_data, serve_one
+from mcp.server.runner import ServerRunner, aclose_shielded, modern_error_data
 from mcp_types.methods import validate_client_request
 from pydantic import ValidationError
 
@@ -159,8 +159,9 @@ class AppConnection:
             single = SdkConnection.from_envelope(
                 MODERN, meta.get(CLIENT_INFO), meta.get(CAPABILITIES), outbound=NotifyOnlyOutbound(outlet)
             )
-            server, state = self._server.sdk_server, self._lifespan.state
-            return await serve_one(server, outlet, method, params, connection=single, lifespan_state=state)
+            async with single.exit_stack:
+                runner = ServerRunner(self._server.sdk_server, single, self._lifespan.state)
+                return await runner.on_request(outlet, method, params)
         finally:
             outlet.closed = True  # a task that the handler left behind must not write into a later response
 
