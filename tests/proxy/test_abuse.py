@@ -95,8 +95,10 @@ def test_a_stdio_host_that_stops_reading_is_read_no_further_and_loses_no_answer(
 
 def test_no_request_that_arrives_during_the_start_is_left_unanswered(tmp_path):
     with Limited(tmp_path, "stdio", scripted_command("--slow-start", 0.3), in_flight=5) as proxy:
-        for reply in [proxy.wire.start("tools/call", script()).result for _ in range(500)]:
-            assert "result" in reply(TIMEOUT).message or "limit of 5 calls" in reply().error["message"]
+        calls = [proxy.wire.start("tools/call", script()) for _ in range(500)]
+        replies = [call.result(TIMEOUT) for call in calls]
+        assert all(seen(reply) for reply in replies[:5])
+        assert all("result" in reply.message or "limit of 5 calls" in reply.error["message"] for reply in replies)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)

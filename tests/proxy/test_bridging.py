@@ -99,6 +99,19 @@ def test_a_servers_questions_reach_the_client_and_its_answers_the_server(route):
         assert [each["result"] for each in answers] == [{"answers": question[1]} for question in QUESTIONS]
 
 
+# Before any cancellation, after which a line might be that of the cancelled call.
+def test_a_log_line_reaches_a_client_that_asked_for_it(route):
+    wire, line = route.wire, {"level": "error", "data": "disk full"}
+    meta = {META + "logLevel": "warning"} if wire.modern else {}
+    if not wire.modern:
+        assert wire.request("logging/setLevel", {"level": "warning"}).result == {}
+    reply = wire.call("plain", {"script": [["notify", "notifications/message", line]]}, _meta=meta)
+    lines = [each["params"] for each in reply.notifications if each["method"] == "notifications/message"]
+    # A legacy child does not say whose its lines are, and a listener's modern clients have no session to take them.
+    unclear = route.down == "http" and route.up == "stdio" and wire.modern and route.legacy_server
+    assert lines == ([] if unclear else [line])
+
+
 def test_a_cancellation_names_the_servers_id_and_other_calls_finish(route):
     wire, script = route.wire, [["progress", {"progress": 1}], ["wait", "never"]]
     other = wire.start("tools/call", {"name": "plain", "arguments": {"script": [["wait", "other"]]}})
@@ -119,18 +132,6 @@ def test_a_cancellation_names_the_servers_id_and_other_calls_finish(route):
     until(told)
     wire.call("plain", {"script": [["open", "other"]]})
     assert other.result(TIMEOUT).result["content"]
-
-
-def test_a_log_line_reaches_a_client_that_asked_for_it(route):
-    wire, line = route.wire, {"level": "error", "data": "disk full"}
-    meta = {META + "logLevel": "warning"} if wire.modern else {}
-    if not wire.modern:
-        assert wire.request("logging/setLevel", {"level": "warning"}).result == {}
-    reply = wire.call("plain", {"script": [["notify", "notifications/message", line]]}, _meta=meta)
-    lines = [each["params"] for each in reply.notifications if each["method"] == "notifications/message"]
-    # A shared process does not say whose its lines are, and the calls cancelled above may still be writing some.
-    unclear = route.down == "http" and route.up == "stdio" and (wire.modern or not route.legacy_server)
-    assert lines == [line] or (unclear and lines == [])
 
 
 def test_changes_to_lists_and_resources_reach_a_client_that_listens(route):
