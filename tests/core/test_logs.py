@@ -1,6 +1,7 @@
 import logging
 import pickle
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -133,3 +134,9 @@ def test_a_records_message_and_arguments_keep_their_shape(caplog):
         ("%(user)s", {"user": "ann", "key": "***"}),
         ("***", ()),
     ]
+
+
+def test_a_thread_without_the_calls_context_logs_no_secret_and_all_else(caplog):
+    with masked_logs(Masker([KEY], ["acme"])), ThreadPoolExecutor(1) as pool:
+        pool.submit(log.error, "%s of acme", KEY, exc_info=KeyError("other")).result()
+    assert caplog.messages == ["*** of acme"] and caplog.records[0].exc_info

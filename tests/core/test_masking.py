@@ -159,6 +159,15 @@ def test_a_short_secret_alters_no_image_wherever_it_stands(secret):
     assert Masker([secret]).result(result) == result
 
 
+def test_binary_data_keeps_an_ordinary_secret_and_loses_any_other():
+    def blob(word):
+        return {"blob": base64.b64encode(b"\0\xff postgres " + word.encode()).decode()}
+
+    masker = Masker(["postgres", "sk-live-4f9d2c71"])
+    assert masker.message(blob("clean")) == blob("clean")
+    assert masker.message(blob("sk-live-4f9d2c71")) == blob(MARKER)
+
+
 def test_a_blob_of_text_loses_a_short_secret_and_is_then_known_by_its_marker():
     blob = Masker(["pw1"]).message({"blob": base64.b64encode(b"password: pw1").decode()})["blob"]
     assert base64.b64decode(blob).decode() == f"password: {MARKER}"
@@ -180,3 +189,7 @@ def test_threads_can_share_a_masker():
     masker = Masker(MANY)
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(masker.message, MANY)) == {MARKER}
+
+
+def test_a_secret_with_very_many_readings_is_not_followed_without_end():
+    assert Masker(["key-" + "\\" * 50_000]).message("<key-" + "\\" * 100_000) == MARKER

@@ -10,6 +10,7 @@ What is prepared for some `Values` never changes afterwards, so threads may shar
 """
 
 import re
+import string
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
@@ -37,7 +38,7 @@ BATCH = 64
 WINDOW = 16 * 1024
 # Following spellings may take this many steps in a message, and one more for every few characters that are searched.
 # Only values and texts that are made to overlap come near it.
-MAX_STEPS, CHARACTERS_PER_EXTRA_STEP = 500_000, 4
+MAX_STEPS, CHARACTERS_PER_EXTRA_STEP = 50_000, 8
 # The places in one string are held in memory together.
 MAX_PLACES = 250_000
 # A run of Base64's characters this long, with this share of capitals, is encoded data and not a path or a name.
@@ -45,7 +46,7 @@ ENCODED_RUN, ENCODED_CAPITALS = 60, 0.2
 
 _BACKSLASH, _PERCENT = b"\\%"
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_BASE64_RUN = re.compile(r"[A-Za-z0-9+/_\r\n\\-]*")
+_IN_BASE64, _CAPITALS = string.ascii_letters + string.digits + "+/-_\r\n\\", string.ascii_uppercase.encode()
 _ESCAPE_AT_END = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2}|\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4})\Z")
 
 
@@ -117,13 +118,13 @@ class Finder:
 
     def places(self, text: str) -> list[Place]:
         """Each place of a value in `text`, in order. Places may overlap. Raises SearchLimitReached."""
-        self._steps_left += len(text) // CHARACTERS_PER_EXTRA_STEP
+        self._steps_left += 1 + len(text) // CHARACTERS_PER_EXTRA_STEP
         places = []
         for group in self._groups:
             for spelling, anchor, at in group.index.candidates(text):
                 if spelling.whole_word and anchor.needle == spelling.text and _inside_word(text, at, at + anchor.end):
                     continue  # the most common candidate, which costs no step
-                span, steps = spelling.around(anchor, text, at)
+                span, steps = spelling.around(anchor, text, at, self._steps_left)
                 self._steps_left -= steps
                 if span and not (spelling.whole_word and (_inside_word(text, *span) or _inside_data(text, *span))):
                     places.append(Place(*span, spelling.ordinary))
@@ -195,10 +196,11 @@ def _inside_word(text: str, start: int, end: int) -> bool:
 
 def _inside_data(text: str, start: int, end: int) -> bool:
     """Whether a place is within a long run of Base64, in which "+" and "/" do not end words."""
-    before = _BASE64_RUN.findall(text[max(start - ENCODED_RUN, 0) : start][::-1])[0]
-    run = before + _BASE64_RUN.findall(text[start : end + ENCODED_RUN])[0]
-    mixed_case = len(run) >= ENCODED_RUN and not run.isupper()
-    return mixed_case and sum(map(str.isupper, run)) >= ENCODED_CAPITALS * len(run)
+    before, rest = text[max(start - ENCODED_RUN, 0) : start], text[start : end + ENCODED_RUN]
+    run = before[len(before.rstrip(_IN_BASE64)) :] + rest[: len(rest) - len(rest.lstrip(_IN_BASE64))]
+    if len(run) < ENCODED_RUN or run.isupper():
+        return False
+    return len(run) - len(run.encode().translate(None, _CAPITALS)) >= ENCODED_CAPITALS * len(run)
 
 
 def _without_surrogates(text: str) -> str:

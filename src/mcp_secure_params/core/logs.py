@@ -1,5 +1,6 @@
 """Keeps secure values out of log records, whoever writes them and whichever handler gets them."""
 
+import asyncio
 import functools
 import logging
 import traceback
@@ -23,6 +24,7 @@ _WIRE_LOGGERS = frozenset(
 )
 
 _masker: ContextVar[Masker | None] = ContextVar("masker", default=None)
+_open_blocks: dict["masked_logs", Masker] = {}
 
 
 class masked_logs:
@@ -35,8 +37,10 @@ class masked_logs:
 
     def __enter__(self) -> None:
         self._token = _masker.set(self._masker)
+        _open_blocks[self] = self._masker
 
     def __exit__(self, *exc_info: object) -> None:
+        del _open_blocks[self]
         _masker.reset(self._token)
 
 
@@ -50,7 +54,7 @@ def protect_logs() -> None:
         record = make_record(*args, **kwargs)
         if record.name in _WIRE_LOGGERS:
             _withhold_messages(record)
-        if (masker := _masker.get()) is not None:
+        if (masker := _current_masker()) is not None:
             _mask(record, masker)
             record.__dict__ = _MaskedExtras(record.__dict__)
         return record
@@ -58,11 +62,22 @@ def protect_logs() -> None:
     logging.setLogRecordFactory(make_safe_record)
 
 
+def _current_masker() -> Masker | None:
+    if (masker := _masker.get()) is not None or not _open_blocks:
+        return masker
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        # A thread that a tool starts has no context, so it may be working for any call in progress.
+        return Masker.of_secrets(_open_blocks.copy().values())
+    return None
+
+
 class _MaskedExtras(dict[str, Any]):
     """A record's attributes. A logger adds its `extra=` to them after the factory has returned."""
 
     def __setitem__(self, key: str, value: Any) -> None:
-        masker = _masker.get()
+        masker = _current_masker()
         super().__setitem__(key, masked_object(value, masker) if masker else value)
 
 
@@ -86,9 +101,10 @@ def _outline(logged: Any) -> Any:
 def _mask(record: logging.LogRecord, masker: Masker) -> None:
     _mask_message(record, masker)
     if record.exc_info:
-        # Always as text: handlers that get the exception itself may also print its frames' variables.
-        lines = traceback.format_exception(*record.exc_info)
-        record.exc_info, record.exc_text = None, masker.text("".join(lines).rstrip())
+        printed = "".join(traceback.format_exception(*record.exc_info)).rstrip()
+        # Within a call always as text: handlers that get the exception itself may also print its frames' variables.
+        if (masked := masker.text(printed)) != printed or _masker.get() is not None:
+            record.exc_info, record.exc_text = None, masked
     if record.stack_info:
         record.stack_info = masker.text(record.stack_info)
 

@@ -56,6 +56,13 @@ class Masker:
         others = [other for each in maskers for other in each._others]
         return cls(secrets, others, *{base for each in maskers for base in each._bases})
 
+    @classmethod
+    def of_secrets(cls, maskers: Iterable["Masker"]) -> "Masker":
+        """A masker for the secrets of `maskers`, and none of their other values."""
+        masker = cls()
+        masker._secret_values = set[Values]().union(*map(Masker._only_secrets, maskers))
+        return masker
+
     def __repr__(self) -> str:
         return "Masker(...)"
 

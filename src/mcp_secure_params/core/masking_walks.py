@@ -14,8 +14,8 @@ from mcp_secure_params.core.protocol import Json
 MASK = "***"
 # No ordinary text holds it, and no encoder changes what is between its brackets.
 MARKER = "[masked-secret-7f3a]"
-# A blob is text if this many characters at its start are UTF-8 without a NUL. Git judges a file by as many.
-SNIFFED_CHARACTERS = 8000
+# A blob is text if this many characters at its start stand for UTF-8 without a NUL.
+SNIFFED = 8000
 # A blob is converted this many characters at a time, and other threads run in between.
 PIECE = 1024 * 1024
 
@@ -125,16 +125,19 @@ class ResultWalk:
         return masked
 
     def _binary(self, encoded: str, mime_type: str) -> str:
+        """A blob or an image, with the values masked inside its Base64."""
+        if self._finder.is_value(encoded):
+            return self.replacement  # a key can look like Base64
         try:
-            text = "".join(codecs.iterdecode(map(_from_base64, _pieces(encoded)), "utf-8", "surrogateescape"))
+            head = _decoded(encoded[:SNIFFED])[:-3]  # the cut may split a character
+            is_text = not mime_type.startswith(_MEDIA) and not _NOT_TEXT.search(head)
+            if not is_text and self.text(encoded, ordinary_too=False) is encoded:
+                return encoded
+            text = _decoded(encoded)
         except ValueError:
             return self.text(encoded)
-        is_text = not mime_type.startswith(_MEDIA) and not _NOT_TEXT.search(text, 0, SNIFFED_CHARACTERS)
         masked = self.text(text, ordinary_too=is_text)
-        # What only looks like Base64 may be the value itself.
-        if masked is text:
-            return self.text(encoded, ordinary_too=self._finder.is_value(encoded))
-        return base64.b64encode(b"".join(codecs.iterencode(_pieces(masked), "utf-8", "surrogateescape"))).decode()
+        return encoded if masked is text else _encoded(masked)
 
 
 class ErrorWalk(ResultWalk):
@@ -165,8 +168,14 @@ def _pieces(text: str) -> Iterator[str]:
     return (text[start : start + PIECE] for start in range(0, len(text), PIECE))
 
 
-def _from_base64(encoded: str) -> bytes:
-    return base64.b64decode(encoded, validate=True)
+def _decoded(encoded: str) -> str:
+    """The bytes in some Base64, as a text from which `_encoded` makes the same bytes. Raises ValueError."""
+    pieces = (base64.b64decode(piece, validate=True) for piece in _pieces(encoded))
+    return "".join(codecs.iterdecode(pieces, "utf-8", "surrogateescape"))
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(b"".join(codecs.iterencode(_pieces(text), "utf-8", "surrogateescape"))).decode()
 
 
 def _is_protocols_own(key: str, value: Any) -> bool:

@@ -95,8 +95,8 @@ class Spelling:
         """The stretches from which its anchor is chosen."""
         return set() if self._is_base64 else {self.text[-MAX_ANCHOR:], *_PLAIN_RUN.findall(self.text)}
 
-    def around(self, anchor: Anchor, text: str, at: int) -> tuple[tuple[int, int] | None, int]:
-        """Its place in `text`, if it is there with `anchor` at `at`, and the number of steps that it took to know."""
+    def around(self, anchor: Anchor, text: str, at: int, most_steps: int) -> tuple[tuple[int, int] | None, int]:
+        """Its place in `text`, if it is there with `anchor` at `at`, and the steps taken. Gives up past `most_steps`."""
         own, start, compared = self.text, at - anchor.start, 1 + len(self.text) // CHARACTERS_PER_STEP
         # At an edge, a character that is not plain may be a piece of its own escape, as & is of &amp;.
         if start >= 0 and own[0] in _PLAIN and own[-1] in _PLAIN and text.startswith(own, start):
@@ -106,14 +106,14 @@ class Spelling:
             if self._is_base64:
                 ends = _after(_LINE_BREAKS, text, ends) | ends
             ends, steps = _after(self._forms(own[index]), text, ends), steps + len(ends)
-            if not ends:
+            if not ends or steps > most_steps:
                 return None, steps
         starts = {at}
         for index in reversed(range(anchor.start)):
             if self._is_base64:
                 starts = _before(_LINE_BREAKS, text, starts) | starts
             starts, steps = _before(self._forms(own[index]), text, starts), steps + len(starts)
-            if not starts:
+            if not starts or steps > most_steps:
                 return None, steps
         return (min(starts), max(ends)), steps
 
