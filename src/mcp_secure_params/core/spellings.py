@@ -96,7 +96,7 @@ class Spelling:
         return set() if self._is_base64 else {self.text[-MAX_ANCHOR:], *_PLAIN_RUN.findall(self.text)}
 
     def around(self, anchor: Anchor, text: str, at: int, most_steps: int) -> tuple[tuple[int, int] | None, int]:
-        """Its place in `text`, if it is there with `anchor` at `at`, and the steps taken. Gives up past `most_steps`."""
+        """Its place in `text`, if it is there with `anchor` at `at`, and the steps taken. Stops past `most_steps`."""
         own, start, compared = self.text, at - anchor.start, 1 + len(self.text) // CHARACTERS_PER_STEP
         # At an edge, a character that is not plain may be a piece of its own escape, as & is of &amp;.
         if start >= 0 and own[0] in _PLAIN and own[-1] in _PLAIN and text.startswith(own, start):
