@@ -87,6 +87,13 @@ def test_a_file_that_has_a_dollar_in_its_name_can_be_opened(root, judge):
     assert judge.check("Outer$Inner.class") == f"{root}/Outer$Inner.class"
 
 
+def test_a_planted_name_does_not_open_a_way_out(root, judge):
+    (root / ".$NONE.").mkdir()
+    (root / "\u212a").symlink_to("../acme-2")
+    assert judge.sent(".$NONE./acme-2/file") is None
+    assert judge.sent("K/file") is None
+
+
 def test_nothing_that_is_admitted_opens_a_file_outside(root, judge):
     chance, admitted = random.Random(0), 0
     names = [*os.listdir(root), "..", "..", ".", "", "deep", "new", "acme", "acme-2", "link"]

@@ -24,7 +24,9 @@ MAX_STEPS = 256
 _OUTSIDE = "must be a path inside the allowed folder"
 _URL = re.compile(r"file:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _TRIMMED = re.compile(rf"({SPACE}|['\"])\Z")
-_VARIABLE = re.compile(r"\$[\w{(]", re.ASCII)
+_VARIABLE = re.compile(r"\$(\w+|\{[^}]*\}?|\()", re.ASCII)
+# Unicode has a second code for three characters of ASCII, such as the Kelvin sign for K.
+_HAS_OTHER_FORMS = re.compile(r"[^\x00-\x7f]|[K;`]")
 # On Windows: a dropped ending, a stream, a short name or a variable. Elsewhere: what some servers take for a `/`.
 _ALIAS = re.compile(r"[. ]\Z|:|~\d|%\w+%" if os.name == "nt" else r"\\")
 
@@ -113,7 +115,9 @@ def _check_names(path: Path) -> None:
     text = str(path)
     if _TRIMMED.search(text):
         raise OutOfBounds("must not end in a space or a quote")
-    if DISGUISE.search(text) or may_climb(text) or any(map(_ALIAS.search, path.parts[1:])):
+    # A server that expands variables may put nothing for one that is not set.
+    climbs = may_climb(text) or may_climb(_VARIABLE.sub("", text))
+    if climbs or DISGUISE.search(text) or any(map(_ALIAS.search, path.parts[1:])):
         raise OutOfBounds("must not have a backslash, a percent-escape or a name that could be read as another")
     for place in (*reversed(path.parents), path):
         if not os.path.lexists(place):
@@ -127,7 +131,8 @@ def _check_new_names(folder: Path, new: Path) -> None:
         raise OutOfBounds("must not have a $ before a name, which could be read as a variable")
     # Some servers fall back on a name that differs only in how its accents are encoded.
     name = unicodedata.normalize("NFC", new.parts[0])
-    if not new.parts[0].isascii() and any(unicodedata.normalize("NFC", each) == name for each in os.listdir(folder)):
+    siblings = os.listdir(folder) if _HAS_OTHER_FORMS.search(name) else []
+    if any(unicodedata.normalize("NFC", sibling) == name for sibling in siblings):
         raise OutOfBounds("must spell an existing name with the same Unicode characters as the folder's listing")
 
 
