@@ -170,3 +170,12 @@ async def test_https_is_tunnelled_through_the_environments_proxy(certificate, mo
         assert await get(f"https://{FAR}/mcp") == b"hi"
     assert seen[0].startswith(f"CONNECT {FAR}:443 ".encode()) and b"proxy-authorization" in seen[0]
     assert seen[1].startswith(b"GET /mcp ") and b"proxy-authorization" not in seen[1]
+
+
+async def test_the_trusted_certificates_are_read_once(certificate, monkeypatch):
+    path, context = certificate
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+    async with serving(OK, tls=context) as (port, connections):
+        await get(f"https://localhost:{port}/")
+        monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda _: pytest.fail("read again"))
+        assert await get(f"https://localhost:{port}/") == b"hi" and len(connections) == 2

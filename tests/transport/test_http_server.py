@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from mcp_secure_params.transport import http_server
+from mcp_secure_params.transport import http_server, memory
 from mcp_secure_params.transport.framing import TooLarge
 from tests.support.processes import free_port
 
-LIMIT = 200_000
+LIMIT, LARGE = 200_000, 20_000_000
 
 
 async def handler(exchange):
@@ -22,13 +22,18 @@ async def handler(exchange):
         while True:
             await exchange.send({"text": "x" * 100_000})
             await asyncio.sleep(0)
+    elif exchange.path == "/large":
+        exchange.respond(200, b"x" * LARGE)
     elif exchange.path == "/wait":
+        exchange.may_stream = True
         await asyncio.Event().wait()
     else:
         try:
             exchange.respond(200, b"%b|%b" % (await exchange.body(LIMIT), exchange.headers.get("a", "").encode()))
         except TooLarge:
             exchange.respond(413)
+        except memory.OverBudget:
+            exchange.respond(503)
 
 
 @asynccontextmanager
@@ -40,6 +45,8 @@ async def connected():
             yield server, reader, writer
         finally:
             writer.close()
+    await until(lambda: not server.clients and not server.tasks)
+    assert memory.BUDGET.held == 0
 
 
 def post(body=b"hi", *headers, path="/", version="1.1", length=True):
@@ -86,6 +93,8 @@ async def test_a_request_reads_the_same_however_it_arrives_and_the_connection_is
         (post(b"zz\r\n", "Transfer-Encoding: chunked", length=False), 400),
         (b"CONNECT a:1 HTTP/1.1\r\n\r\n", 405),
         (b"POST / HTTP/1.1\r\nA: " + b"x" * 70_000, 431),
+        (post(b"hi", "A: " + "x" * 70_000), 431),
+        (post(b"0\r\nA: " + b"x" * 600_000, "Transfer-Encoding: chunked", length=False), 431),
         (post(b"x" * 3_000_000), 413),
         (
             post(b"%x\r\n%b\r\n0\r\n\r\n" % (3_000_000, b"x" * 3_000_000), "Transfer-Encoding: chunked", length=False),
@@ -142,3 +151,38 @@ async def test_a_connection_that_dawdles_is_closed(sent, heard):
         server.now += http_server.IDLE_SECONDS
         assert (await reader.read())[9:12] == heard
         await until(lambda: not server.clients and not server.tasks)
+
+
+async def test_a_silent_call_shows_signs_of_life():
+    async with connected() as (server, reader, writer):
+        writer.write(post(path="/wait"))
+        await until(lambda: server.tasks)
+        server.now += http_server.KEEP_ALIVE_SECONDS
+        assert b"text/event-stream" in await reader.readuntil(b":\n\n")
+
+
+async def test_a_stop_waits_for_a_response_that_is_being_read(monkeypatch):
+    monkeypatch.setattr(http_server, "FLUSH_SECONDS", 0)
+    async with connected() as (server, reader, writer):
+        writer.write(post(path="/large"))
+        await until(lambda: memory.BUDGET.held > LARGE // 2)
+        await server.stop_accepting()
+        closing = asyncio.create_task(server.close())
+        assert len((await response(reader))[1]) == LARGE
+        await closing
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_unfinished_uploads_are_refused_when_they_have_taken_their_share(chunked, monkeypatch):
+    monkeypatch.setattr(memory, "BUDGET", memory.MemoryBudget(2 * LIMIT + 50_000))
+    unfinished = post(b"x" * LIMIT)[:-1]
+    if chunked:
+        unfinished = post(b"%x\r\n%b" % (LIMIT, b"x" * LIMIT), "Transfer-Encoding: chunked", length=False)
+    async with connected() as (_, _, first):
+        first.write(unfinished)
+        await until(lambda: memory.BUDGET.held >= LIMIT)
+        for request_, status in ((unfinished, 503), (post(), 200)):
+            reader, writer = await asyncio.open_connection(*first.get_extra_info("peername"))
+            writer.write(request_)
+            assert (await response(reader))[0] == status
+            writer.close()
