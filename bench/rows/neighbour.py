@@ -46,7 +46,7 @@ def items(item, count):
 
 
 def keys(count):
-    return b",".join(b'"k%d":0' % number for number in range(count))
+    return b'"v":{%b}' % b",".join(b'"k%d":0' % number for number in range(count))
 
 
 ROW = b'{"id":4711,"name":"customer 4711","price":1.25,"tags":["a","b"]}'
@@ -55,14 +55,14 @@ REQUESTS = {
     "16 MiB of text": partial(text, LINE + "\N{GRINNING FACE}", REQUEST_BYTES),
     "1.8 million decimals": partial(items, b"0.1", 1_800_000),
     "1.8 million empty lists": partial(items, b"[]", 1_800_000),
-    "1.2 million arguments": partial(keys, 1_200_000),
+    "1.2 million keys": partial(keys, 1_200_000),
 }
 REPLIES = {
     "64 MiB of text": partial(text, LINE + "\N{GRINNING FACE}", REPLY_BYTES),
     "64 MiB of a secret": partial(text, f"{SECRET} ", REPLY_BYTES),
     "400,000 rows": partial(items, ROW, 400_000),
     "1.8 million decimals": partial(items, b"0.1", 1_800_000),
-    "lists nested 100 deep": partial(items, b"[" * 100 + b"]" * 100, 10_000),
+    "lists nested 100 deep": partial(items, b"[" * 100 + b"]" * 100, 2000),
 }
 
 

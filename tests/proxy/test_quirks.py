@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from tests.support.processes import free_port, listening, program
-from tests.support.quirky import ECHO, EVENTS, JSON, Plain, event, quirky_server
+from tests.support.quirky import ECHO, EVENTS, JSON, TEXT, Plain, event, quirky_server
 
 ARGUMENTS = {"text": "café"}
 
@@ -117,7 +117,10 @@ class OddEvents(Plain):
 
 
 class NotANumber(Plain):
-    tool = {**ECHO, "inputSchema": {**ECHO["inputSchema"], "x-limit": float("inf"), "x-mean": float("nan")}}
+    @property
+    def tool(self):
+        number = {"type": "number", "maximum": float("inf"), "default": float("nan")}
+        return {**ECHO, "inputSchema": {"type": "object", "properties": {"tenant": TEXT, "text": TEXT, "n": number}}}
 
     def answer_call(self, response):
         response["result"]["structuredContent"] = {"mean": float("nan"), "least": float("-inf")}
@@ -203,7 +206,7 @@ for line in sys.stdin:
             "tools": [json.loads(sys.argv[1])], "content": [{"type": "text", "text": text}],
         }
         response = {"jsonrpc": "2.0", "id": str(request["id"]), "result": result}
-        sys.stdout.buffer.write(b"a banner\\r\\n" + json.dumps(response, ensure_ascii=False).encode("cp1252") + b"\\r\\n")
+        sys.stdout.buffer.write(f"a banner\\r\\n{json.dumps(response, ensure_ascii=False)}\\r\\n".encode("cp1252"))
         sys.stdout.flush()
 """
 CHILD_ARGUMENTS = ["-I", "-c", CHILD, json.dumps(ECHO)]

@@ -94,7 +94,6 @@ async def test_a_request_reads_the_same_however_it_arrives_and_the_connection_is
         (b"CONNECT a:1 HTTP/1.1\r\n\r\n", 405),
         (b"POST / HTTP/1.1\r\nA: " + b"x" * 70_000, 431),
         (post(b"hi", "A: " + "x" * 70_000), 431),
-        (post(b"0\r\nA: " + b"x" * 600_000, "Transfer-Encoding: chunked", length=False), 431),
         (post(b"x" * 3_000_000), 413),
         (
             post(b"%x\r\n%b\r\n0\r\n\r\n" % (3_000_000, b"x" * 3_000_000), "Transfer-Encoding: chunked", length=False),
@@ -108,6 +107,14 @@ async def test_a_refusal_is_heard_and_then_the_connection_closes(request_, statu
     async with connected() as (_, reader, writer):
         writer.write(request_)
         assert (await response(reader))[0] == status and await reader.read() == b""
+
+
+async def test_a_trailer_is_held_to_the_limit_on_headers():
+    async with connected() as (server, reader, writer):
+        writer.write(post(b"0\r\nA: ", "Transfer-Encoding: chunked", length=False))
+        await until(lambda: server.tasks)
+        writer.write(b"x" * (http_server.MAX_HEAD_BYTES + 1))
+        assert (await response(reader))[0] == 431
 
 
 async def test_a_body_at_the_limit_is_asked_for_and_read():

@@ -113,7 +113,7 @@ def _exempts(entry: str, scheme: str, host: str, port: int) -> bool:
     if has_scheme and only_scheme not in (scheme, "all"):
         return False
     with suppress(ValueError):  # an address or a network
-        return ip_address(host) in ip_network(entry.replace("[", "").replace("]", ""), strict=False)
+        return ip_address(host) in ip_network(entry, strict=False)
     try:
         parts = urlsplit(f"//{entry}")
         name, only_port = parts.hostname or "", parts.port

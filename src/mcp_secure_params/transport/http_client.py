@@ -51,6 +51,8 @@ SESSION_HEADER = "mcp-session-id"
 _HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 # With these, a server of the old transport refuses a POST to the URL of its stream.
 _REFUSED_AS_OLD = (400, 404, 405)
+# These say that a message did not reach the server or its session. Any other status is the server's opinion of it.
+_NOT_DELIVERED = (401, 403, 404, 429, 502, 503, 504)
 
 
 @dataclass(slots=True)
@@ -228,6 +230,8 @@ class HttpConnection:
 
     async def _read(self, response: Response, verb: str, stream: AwaitedResponse, hold: Hold) -> Reply | None:
         status, kind = response.status, response.headers.get("content-type", "").lower()
+        if verb == "POST" and stream.id is None and status not in _NOT_DELIVERED:
+            return None  # servers answer a notification in many ways, and the SDK's client takes them all
         if status < 300 and status != 202 and kind.startswith("text/event-stream"):
             return await self._read_events(response, stream, hold)
         if stream.id is None and status < 300:

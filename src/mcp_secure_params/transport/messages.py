@@ -88,8 +88,8 @@ def encode(value: Any) -> bytes:
     """One line of JSON."""
     try:
         return _encode(value)
-    except UnicodeEncodeError:
-        return _encode_with_surrogates(value).encode()
+    except ValueError:
+        return _encode_slowly(value).encode()
 
 
 def decode(data: bytes, max_nesting: int, *, lenient: bool = False) -> Message:
@@ -193,9 +193,12 @@ def _too_deep(data: bytes, message: Message, max_nesting: int) -> bool:
     return True
 
 
-def _encode_with_surrogates(value: Any) -> str:
+def _encode_slowly(value: Any) -> str:
+    """Also writes what msgspec refuses: half a surrogate pair, and a server's NaN or Infinity."""
     if isinstance(value, dict):
-        return "{" + ",".join([f"{json.dumps(key)}:{_encode_with_surrogates(value[key])}" for key in value]) + "}"
+        return "{" + ",".join([f"{json.dumps(key)}:{_encode_slowly(value[key])}" for key in value]) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_encode_with_surrogates, value)) + "]"
+        return "[" + ",".join(map(_encode_slowly, value)) + "]"
+    if isinstance(value, Decimal) and not value.is_finite():
+        return str(value)
     return json.dumps(value) if isinstance(value, str) else _encode(value).decode()

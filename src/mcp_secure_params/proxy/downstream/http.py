@@ -1,9 +1,15 @@
-"""MCP over Streamable HTTP, for one service and both eras."""
+"""MCP over Streamable HTTP, for one service and both eras.
+
+A POST holds one message. A modern request stands alone. A legacy client begins with `initialize`, which makes a
+session, and names that session in each later POST, in a GET for the session's own stream, and in a DELETE to end it.
+This module finds the session and chooses the HTTP status. The relay does all the rest.
+"""
 
 import asyncio
 import dataclasses
 import time
 from contextlib import suppress
+from itertools import islice
 
 from mcp_secure_params.core import errors
 from mcp_secure_params.core.errors import Refusal
@@ -21,6 +27,8 @@ from mcp_secure_params.transport.pacing import decode_paced
 from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Introduction
 
 SESSION_HEADER = "mcp-session-id"
+# The name of each argument is compared with the secure ones in every spelling, and other calls wait meanwhile.
+MAX_MEMBERS = 20_000
 
 # A modern client gets these statuses with these errors. Inside a legacy session every response has 200.
 _STATUS = {
@@ -80,6 +88,9 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     except TooLarge:
         raise Rejection(413, f"The request is past the limit of {limits.request_bytes} bytes") from None
 
+    if exchange.hold.size:
+        _check_member_counts(message)
+
     if is_modern(message) or headers.get("mcp-protocol-version") == MODERN:
         session = None
     elif message.get("method") == "initialize" and "id" in message:
@@ -109,6 +120,13 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
         status = _STATUS.get(code, 200) if type(code) is int else 200
         status = request.status if request.status in _PASSED_STATUSES else status
     await exchange.answer(response, status)
+
+
+def _check_member_counts(message: Message) -> None:
+    params = object_at(message, "params")
+    parts = [message, params, *(each for each in islice(params.values(), MAX_MEMBERS) if type(each) is dict)]
+    if max(map(len, parts)) > MAX_MEMBERS:
+        raise Rejection(413, f"The request is past the limit of {MAX_MEMBERS} arguments", id=message.get("id"))
 
 
 async def _answer_in_session(exchange: Exchange, service: Service, request: Request, session: Session) -> None:
