@@ -65,3 +65,7 @@ def test_a_secret_is_masked_wherever_a_line_of_base64_breaks(secret):
 def test_masking_leaves_the_json_around_a_secret_readable():
     secret = '"quoted\\and slashed\\'
     assert json.loads(Masker([secret]).message(json.dumps({"key": secret}))) == {"key": MARKER}
+
+
+def test_a_short_secret_is_masked_where_it_is_the_start_of_its_own_escape():
+    assert left_of("npm&a", "npm&amp;a") == ""

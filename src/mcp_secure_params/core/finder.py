@@ -6,7 +6,7 @@ A search has three stages, and nearly every message ends at the first:
 2. Each string is searched for the spellings' anchors: for each in turn if they are few, or else by one automaton.
 3. From an anchor, the spelling is followed through the string.
 
-What is prepared for some `Values` never changes afterwards, so threads may share it. A `Finder` serves one message.
+What is prepared for a `ValueGroup` never changes afterwards, so threads may share it. A `Finder` serves one message.
 """
 
 import re
@@ -62,7 +62,7 @@ class Place(NamedTuple):
     ordinary: bool
 
 
-class Values:
+class ValueGroup:
     """A group of values to search for. What a search needs is prepared when it is first needed, and kept."""
 
     # Not with cached_property, whose one lock would make the event loop wait for a worker thread.
@@ -100,10 +100,10 @@ class Values:
 class Finder:
     """The search of one message for the groups that `suspects` named."""
 
-    def __init__(self, groups: Collection[Values]) -> None:
+    def __init__(self, groups: Collection[ValueGroup]) -> None:
         if len(groups) > FEW_GROUPS:
             small = chain.from_iterable(group.texts for group in groups if len(group.texts) <= FEW_VALUES)
-            groups = [Values(small), *(group for group in groups if len(group.texts) > FEW_VALUES)]
+            groups = [ValueGroup(small), *(group for group in groups if len(group.texts) > FEW_VALUES)]
         self._groups = groups
         self._steps_left = MAX_STEPS
 
@@ -175,7 +175,7 @@ class _Index:
                     yield self._needles[number], offset + at
 
 
-def suspects(node: Any, groups: Collection[Values]) -> Collection[Values]:
+def suspects(node: Any, groups: Collection[ValueGroup]) -> Collection[ValueGroup]:
     """The groups that have a trace in `node`, or all of them if that cannot be told cheaply."""
     try:
         encoded = msgspec.json.encode(node)

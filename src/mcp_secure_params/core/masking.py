@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from mcp_secure_params.core.credentials import parts_of
-from mcp_secure_params.core.finder import Values
+from mcp_secure_params.core.finder import ValueGroup
 from mcp_secure_params.core.masking_walks import MARKER, MASK, ErrorWalk, ListingWalk, ResultWalk
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.spellings import MIN_INSIDE_WORD, inside_base64, texts_in
@@ -46,8 +46,8 @@ class Masker:
         self._secrets = tuple(secrets)
         self._others = tuple(others)
         self._bases = bases
-        self._secret_values: set[Values] | None = None
-        self._all_values: set[Values] | None = None
+        self._secret_values: set[ValueGroup] | None = None
+        self._all_values: set[ValueGroup] | None = None
 
     @classmethod
     def merged(cls, maskers: Collection["Masker"]) -> "Masker":
@@ -60,7 +60,7 @@ class Masker:
     def of_secrets(cls, maskers: Iterable["Masker"]) -> "Masker":
         """A masker for the secrets of `maskers`, and none of their other values."""
         masker = cls()
-        masker._secret_values = set[Values]().union(*map(Masker._only_secrets, maskers))
+        masker._secret_values = set[ValueGroup]().union(*map(Masker._only_secrets, maskers))
         return masker
 
     def __repr__(self) -> str:
@@ -105,17 +105,17 @@ class Masker:
             return self.task(params)
         return self.error(params) if method == "notifications/message" else self.message(params)
 
-    def _only_secrets(self) -> set[Values]:
+    def _only_secrets(self) -> set[ValueGroup]:
         if self._secret_values is None:
-            groups = {Values(_sought(self._secrets, secret=True))} if self._secrets else set()
+            groups = {ValueGroup(_sought(self._secrets, secret=True))} if self._secrets else set()
             for base in self._bases:
                 groups |= base._only_secrets()
             self._secret_values = groups
         return self._secret_values
 
-    def _everything(self) -> set[Values]:
+    def _everything(self) -> set[ValueGroup]:
         if self._all_values is None:
-            groups = {Values(_sought(self._others, secret=False))} if self._others else set()
+            groups = {ValueGroup(_sought(self._others, secret=False))} if self._others else set()
             self._all_values = groups.union(self._only_secrets(), *map(Masker._everything, self._bases))
         return self._all_values
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, TypeVar, cast
 
 from mcp_secure_params.core.credentials import is_ordinary, names_credential, parts_of
-from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, Values, suspects
+from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, ValueGroup, suspects
 from mcp_secure_params.core.protocol import Json
 
 MASK = "***"
@@ -57,7 +57,7 @@ class ResultWalk:
         self._names: dict[str, str] = {}  # every row of a table has the same keys
 
     @classmethod
-    def over(cls, message: T, groups: Collection[Values]) -> T:
+    def over(cls, message: T, groups: Collection[ValueGroup]) -> T:
         """`message` itself if no value can be in it, or else a masked copy."""
         if groups and (suspected := suspects(message, groups)):
             return cast(T, cls(Finder(suspected)).node(message, "", in_data=False))

@@ -98,8 +98,9 @@ class Spelling:
     def around(self, anchor: Anchor, text: str, at: int, most_steps: int) -> tuple[tuple[int, int] | None, int]:
         """Its place in `text`, if it is there with `anchor` at `at`, and the steps taken. Stops past `most_steps`."""
         own, start, compared = self.text, at - anchor.start, 1 + len(self.text) // CHARACTERS_PER_STEP
-        # At an edge, a character that is not plain may be a piece of its own escape, as & is of &amp;.
-        if start >= 0 and own[0] in _PLAIN and own[-1] in _PLAIN and text.startswith(own, start):
+        # Most often it stands there as it is. At an edge, or in a short value, & may be only the start of &amp;.
+        is_unambiguous = len(own) >= MIN_INSIDE_WORD and own[0] in _PLAIN and own[-1] in _PLAIN
+        if is_unambiguous and start >= 0 and text.startswith(own, start):
             return (start, start + len(own)), compared
         ends, steps = {at + len(anchor.needle)}, compared
         for index in range(anchor.end, len(own)):
