@@ -171,6 +171,7 @@ def test_what_is_refused_in_every_dialect(dialect, sql):
         ("mysql", 'select "sleep"(1)'),
         ("mysql", "select `sum`(1)"),
         ("mysql", "select @@datadir"),
+        ("mysql", "with secret as (select 1) select (with b as (select * from secret) select * from b)"),
         ("mysql", "select * from ORDERS"),
         ("mysql", "select * from orders into outfile 'a'"),
     ],

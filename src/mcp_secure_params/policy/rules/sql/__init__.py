@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_secure_params.core.notation.node import Node
-from mcp_secure_params.core.notation.shapes import WORDS, choice, list_of, record
+from mcp_secure_params.core.notation.shapes import WORDS, Shape, choice, list_of, record
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.rules.rule import Call, Rule, text_of
 from mcp_secure_params.policy.rules.sql.dialects import DIALECTS
@@ -73,7 +73,7 @@ def _sql(given: Json, node: Node) -> Sql:
     return Sql(**given)
 
 
-_FIELDS = {
+_FIELDS: dict[str, Shape[Any]] = {
     "dialect": choice(*DIALECTS).about("The database that runs the statement."),
     "tables": list_of(TABLE_PATTERN).about("The tables and views that it may name, as `table` or `schema.table`."),
     "statements": list_of(choice("select", "insert", "update", "delete")).about("Its kinds. The default is select."),

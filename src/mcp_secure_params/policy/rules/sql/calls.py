@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.policy.rules.rule import OutOfBounds

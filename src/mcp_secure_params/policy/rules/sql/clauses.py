@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from mcp_secure_params.policy.rules.rule import OutOfBounds
-from mcp_secure_params.policy.rules.sql.dialects import SQLITE
+from mcp_secure_params.policy.rules.sql.dialects import MYSQL, SQLITE
 from mcp_secure_params.policy.rules.sql.statement import Statement
 
 # fmt: off
@@ -22,7 +22,7 @@ _ORDINARY = (
     exp.DataTypeParam, exp.JSONPath, exp.JSONPathPart, exp.JSONKeyValue, exp.National, exp.Introducer, exp.All,
 )
 # fmt: on
-_CHANGES = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
+_CHANGES: dict[type, str] = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
 
 
 def check_clauses(statement: Statement, kinds: Collection[str]) -> None:
@@ -32,6 +32,9 @@ def check_clauses(statement: Statement, kinds: Collection[str]) -> None:
     for node in statement.nodes:
         if not isinstance(node, _ORDINARY) or isinstance(node, exp.NextValueFor):
             raise OutOfBounds(f"has SQL that is not allowed ({type(node).__name__})")
+    # Within one WITH, MariaDB may not see the CTEs of another, and then reads the real tables of those names.
+    if statement.dialect is MYSQL and sum(isinstance(node, exp.With) for node in statement.nodes) > 1:
+        raise OutOfBounds("must have all its CTEs in one WITH")
     # sqlglot takes these two ways to read a table for a column or an alias.
     for index, token in enumerate(statement.tokens):
         if token.token_type is TokenType.TABLE:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from mcp_secure_params.policy.rules.rule import OutOfBounds
 from mcp_secure_params.policy.rules.sql.dialects import SqlDialect, lower_ascii

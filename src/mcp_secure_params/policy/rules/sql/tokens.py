@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import sqlglot
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from mcp_secure_params.policy.rules.rule import OutOfBounds
 from mcp_secure_params.policy.rules.sql.dialects import POSTGRES, SqlDialect
