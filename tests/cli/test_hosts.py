@@ -1,8 +1,10 @@
 """Each host's own spelling of an entry: how it is read, wrapped and restored."""
 
 import json
+import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
@@ -11,13 +13,14 @@ from hypothesis import strategies as st
 
 from mcp_secure_params.cli.arguments import UsageError, literal, refuse_unexpanded
 from mcp_secure_params.cli.hosts import HostFile, target_of
-from mcp_secure_params.cli.wrap import wrap
+from mcp_secure_params.cli.wrap import launcher, wrap
 from mcp_secure_params.cli.wrap.entries import unwrapped
 from mcp_secure_params.cli.wrap.values import for_host
 from mcp_secure_params.config import load_settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.targets import Command, Url
 from tests.cli.running import assert_one_line, changed, run, wrapping
+from tests.support.processes import free_port
 
 RULE = ("--bind", "tenant=acme")
 TOML_BEFORE = '# 東京\nmodel = "o"\n\n[mcp_servers.b]\ncommand = "b"\n\n[projects."/x"]\ntrust_level = "trusted"\n\n'
@@ -190,6 +193,7 @@ def host(name):
         ("claude_desktop_config.json", "${T}", "Claude Desktop does not fill in ${T}"),
         ("config.toml", "$TENANT", "Codex does not fill in $TENANT"),
         ("opencode.json", "${T}", "spell a variable as {env:NAME}"),
+        ("opencode.json", "/srv/{env:T}", "leave a wider scope"),
         (".cursor/mcp.json", "${input:t}", "Cursor"),
         (".cursor/mcp.json", "/srv/${value:t}", "put the rule in a file"),
     ],
@@ -207,11 +211,11 @@ def test_wrap_refuses_a_value_that_would_not_arrive_as_meant(name, value, cause)
         (".vscode/mcp.json", "${workspaceFolder}/${input:t}"),
         (".gemini/settings.json", "$TENANT"),
         ("opencode.json", "{env:T}"),
-        ("config.toml", "$${T}"),
+        ("config.toml", "/$${T}"),
     ],
 )
 def test_wrap_takes_the_hosts_own_variables(name, value):
-    assert for_host(("--under", f"path=/{value}"), host(name)) == ("--under", f"path=/{value}")
+    assert for_host(("--under", f"path={value}"), host(name)) == ("--under", f"path={value}")
 
 
 def test_a_path_is_written_in_full(tmp_path, monkeypatch):
@@ -227,3 +231,58 @@ def test_the_command_refuses_the_placeholder_and_writes_nothing(tmp_path):
     (file := tmp_path / ".mcp.json").write_text(text := '{"mcpServers": {"a": {"command": "s"}}}')
     assert_one_line(run("wrap", file, "--bind", "tenant=VALUE", "--write"), 2, "placeholder")
     assert file.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--secure", '{"tenant": "${TENANT}"}'], "--secure has the variable ${TENANT}"),
+        (["--secure", '{"tenant": "a", "tenant": "b"}'], "the same key twice"),
+        (["--header", "X-Tenant: a", "--header", "x-tenant: b"], "a header is given twice"),
+    ],
+)
+def test_call_drops_no_value_and_sends_no_variable(words, cause):
+    assert_one_line(run("call", "--tool", "t", *words, f"http://127.0.0.1:{free_port()}/mcp"), 2, cause)
+
+
+@pytest.fixture
+def origin(tmp_path, monkeypatch):
+    """What the installer recorded of where we came from, for an installation that is in uv's cache."""
+    recorded = {}
+    (tmp_path / "CACHEDIR.TAG").touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "archive-v0/x"))
+    monkeypatch.setattr(launcher, "distribution", lambda _: SimpleNamespace(read_text=lambda _: json.dumps(recorded)))
+    monkeypatch.setenv("UV", "/bin/uv")
+    return recorded
+
+
+def test_from_uv_s_cache_the_entry_names_the_source_and_never_the_bare_name(origin):
+    text = CODEX["command"]
+    with pytest.raises(UsageError, match="runs from a cache"):
+        changed(text, wrapping(RULE), "config.toml")
+    origin |= {"url": "https://example.com/r", "vcs_info": {"vcs": "git", "commit_id": "c0ffee"}}
+    entry = tomllib.loads(once := changed(text, wrapping(RULE), "config.toml"))["mcp_servers"]["a"]
+    ours = "/bin/uv tool run --from git+https://example.com/r@c0ffee mcp-secure-params proxy"
+    assert " ".join([entry["command"], *entry["args"]]).startswith(ours)
+    assert changed(once, unwrapped, "config.toml") == text
+    with pytest.raises(UsageError, match="would start its own python"):
+        changed(text.replace("uvx", "python"), wrapping(RULE), "config.toml")
+
+
+# Each entry beside what release 0.1.0 made of it.
+WRAPPED_BY_0_1_0 = {
+    '{"command": "s"}': '{"command": "/old/mcp-secure-params", "args": ["proxy", "--bind", "t=a", "s"]}',
+    '{"command": "s", "args": ["x"], "env": {"PYTHONPATH": "p"}}': '{"command": "/old/python", "args": ["-E", "-P", '
+    '"-m", "mcp_secure_params", "proxy", "--bind", "t=a", "--", "s", "x"], "env": {"PYTHONPATH": "p"}}',
+    '{"type": "http", "url": "https://h?k", "headers": {"A": "${T}"}}': '{"type": "stdio", "command": '
+    '"/old/mcp-secure-params", "args": ["proxy", "--bind", "t=a", "--url-env", "MCP_URL", "--header-env", '
+    '"A=MCP_HEADER_A"], "env": {"MCP_SECURE_PARAMS_UNDO": "type=http url headers", "MCP_URL": "https://h?k", '
+    '"MCP_HEADER_A": "${T}"}}',
+}
+
+
+@pytest.mark.parametrize(("entry", "old"), WRAPPED_BY_0_1_0.items(), ids=["program", "module", "url"])
+def test_an_entry_that_the_first_release_wrapped_is_moved_and_undone(entry, old):
+    text = f'{{"mcpServers": {{"a": {old}}}}}'
+    assert changed(text, unwrapped) == text.replace(old, entry)
+    assert "/old/" not in (again := changed(text, wrapping(RULE))) and "t=a" in again

@@ -52,7 +52,7 @@ def refuse_unexpanded(text: str, option: str) -> None:
 
 
 def refuse_variable(text: str, option: str) -> None:
-    """Raise if `text`, which is from the environment, has a variable. A secret may well look like a bare one."""
+    """Raise if `text`, which has no notation of ours, has a variable in braces. A secret may look like a bare one."""
     _refuse(re.search(_BRACED_VARIABLE, text), option)
 
 
@@ -127,8 +127,16 @@ def _refuse_mistaken_command(program: str) -> None:
 
 def parse_object(text: str | None, option: str, number: Callable[[str], Any] = float) -> dict[str, Any]:
     """The JSON object given for `option`. An error never quotes it."""
+
+    def unique(members: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(value := dict(members)) < len(members):
+            raise UsageError(f"{option} has the same key twice; keep one")
+        return value
+
     try:
-        value = {} if text is None else json.loads(text, parse_float=number, parse_constant=int)
+        value = (
+            {} if text is None else json.loads(text, parse_float=number, parse_constant=int, object_pairs_hook=unique)
+        )
     except json.JSONDecodeError as error:
         problem = f"is not JSON ({error.msg.lower()}, at character {error.pos + 1})"
     except (ValueError, RecursionError):

@@ -18,6 +18,7 @@ from mcp_secure_params.cli.arguments import (
     UsageError,
     parse_object,
     parse_target,
+    refuse_variable,
 )
 from mcp_secure_params.cli.connecting import ANSWER_SECONDS, answered, connected
 from mcp_secure_params.cli.credentials import masker_for
@@ -74,6 +75,7 @@ def call(
         as_json: Print the whole result, or the error, as JSON.
     """
     given, values = parse_object(arguments, "--arguments", Decimal), parse_object(secure, "--secure", Decimal)
+    refuse_variable(secure or "", "--secure")
     file = file_named_by(target, header, server, project)
     where = target_of(file.entry(server, project)) if file else parse_target(target, header)
     response = asyncio.run(_call(where, tool, given, values, timeout, log))

@@ -59,7 +59,7 @@ def login(
             scopes=[word for each in scope for word in each.split()] or None,
             issuer=issuer,
             client=client,
-            redirect_uri=client and (redirect_uri or REDIRECT_URI),
+            redirect_uri=(redirect_uri or REDIRECT_URI) if client else None,
             allow_fixed_redirect_uri=client is not None,
         )
     except ValueError as error:

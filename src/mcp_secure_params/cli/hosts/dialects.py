@@ -27,6 +27,8 @@ class Host:
     """How it spells an environment variable."""
     keeps_unknown: bool = True
     """Whether it is known to pass on a `${...}` that is not its own."""
+    blanks_unset: bool = False
+    """Whether an environment variable that is not set may become empty text, which the proxy cannot notice."""
     env_key: str = "env"
     headers_key: str = "headers"
     command_type: str = "stdio"
@@ -42,16 +44,19 @@ class Host:
 
 CLAUDE_DESKTOP = Host("Claude Desktop")
 CLAUDE_CODE = Host("Claude Code", (_BRACED,), "${NAME}")
-CURSOR = Host("Cursor", (_PREFIXED, _FOLDER), "${env:NAME}", keeps_unknown=False)
-VS_CODE = Host("VS Code", (_PREFIXED, _FOLDER, _ASKED), "${env:NAME}")
+CURSOR = Host("Cursor", (_PREFIXED, _FOLDER), "${env:NAME}", keeps_unknown=False, blanks_unset=True)
+VS_CODE = Host("VS Code", (_PREFIXED, _FOLDER, _ASKED), "${env:NAME}", blanks_unset=True)
 GEMINI = Host("Gemini CLI", (_BRACED, _BARE), "${NAME}")
-WINDSURF = Host("Windsurf", (_PREFIXED, r"\$\{(?P<asked>file:[^{}]*)\}"), "${env:NAME}", keeps_unknown=False)
+WINDSURF = Host(
+    "Windsurf", (_PREFIXED, r"\$\{(?P<asked>file:[^{}]*)\}"), "${env:NAME}", keeps_unknown=False, blanks_unset=True
+)
 CODEX = Host("Codex", headers_key="http_headers", url_entry="url")
 ZED = Host("Zed", url_entry="url")
 OPENCODE = Host(
     "OpenCode",
     (r"\{env:(?P<env>[^{}]+)\}", r"\{file:(?P<file>[^{}]+)\}"),
     "{env:NAME}",
+    blanks_unset=True,
     env_key="environment",
     command_type="local",
     has_args=False,

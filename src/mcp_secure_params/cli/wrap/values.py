@@ -13,7 +13,7 @@ from mcp_secure_params.cli.arguments import (
     shown_variable,
 )
 from mcp_secure_params.cli.hosts import Entry, url_key
-from mcp_secure_params.cli.hosts.dialects import Host
+from mcp_secure_params.cli.hosts.dialects import Host, environment_name
 from mcp_secure_params.cli.terminal import PROGRAM
 from mcp_secure_params.cli.wrap.proxy_line import Option
 from mcp_secure_params.transport.targets import Url
@@ -45,6 +45,12 @@ def _check(flag: str, text: str, host: Host) -> None:
     for variable in host.variable.finditer(text):
         if text.endswith("$", 0, variable.start()):
             raise UsageError(f"{host.name} would fill in the $${{...}} of {flag}; put the rule in a file, for --policy")
+        # Unset, it would turn /srv/TENANT into the folder of all tenants. The proxy refuses a wholly empty value.
+        if host.blanks_unset and environment_name(variable) and text[: variable.start()].partition("=")[2]:
+            raise UsageError(
+                f"{host.name} would drop {variable[0]} from {flag} if it were unset, and leave a wider scope; "
+                "make the variable the whole value, or put the rule in a file, for --policy"
+            )
     rest = host.variable.sub("_", text)
     if foreign := VARIABLE.search(OUR_NOTATION.sub("_", rest)):
         spelling = f", or spell a variable as {host.example}" if host.example else ""
