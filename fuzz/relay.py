@@ -9,7 +9,9 @@ from unittest.mock import patch
 
 from fuzz import messages
 from fuzz.choices import Choices
-from mcp_secure_params.config.settings import Exposure, Rules, ServerSettings, Settings, Text
+from mcp_secure_params.config.layers import read_policy
+from mcp_secure_params.config.settings import ServerSettings, Settings
+from mcp_secure_params.core.notation.node import node_of
 from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.policy.caller import Caller
@@ -22,8 +24,8 @@ from mcp_secure_params.upstream.background import log
 from mcp_secure_params.upstream.eras import LEGACY, MODERN, NAMED_BY, Introduction
 from mcp_secure_params.upstream.upstream import ChildUpstream
 
-RULES = Rules({"key": Text("secret-key", secret=True)}, {"tenant": Exposure()})
-SERVER = ServerSettings("fuzz", Command(("never-started",)), RULES, allow=frozenset({"all"}))
+RULES = {"bind": {"key": {"value": "secret-key", "secret": True}}, "expose": ["tenant"], "allow": "all"}
+SERVER = ServerSettings("fuzz", Command(("never-started",)), read_policy(node_of(RULES)))
 # Enough turns of the loop for a request that waits for no timer. One that does is left in flight.
 TURNS = 40
 

@@ -9,7 +9,7 @@ import yaml
 
 from fuzz.choices import Choices, words_in
 from fuzz.relay import relay
-from mcp_secure_params.config import load_settings
+from mcp_secure_params.config.loader import load_settings
 from mcp_secure_params.core.admission import admit, check_arguments, tool_name
 from mcp_secure_params.core.errors import Refusal, SchemaError, SettingsError
 from mcp_secure_params.core.headers import mirror_headers

@@ -16,7 +16,7 @@ from mcp_secure_params.cli.hosts import HostFile, target_of
 from mcp_secure_params.cli.wrap import launcher, wrap
 from mcp_secure_params.cli.wrap.entries import unwrapped
 from mcp_secure_params.cli.wrap.values import for_host
-from mcp_secure_params.config import load_settings
+from mcp_secure_params.config.loader import load_settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.targets import Command, Url
 from tests.cli.running import assert_one_line, changed, run, wrapping

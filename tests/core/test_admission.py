@@ -85,7 +85,7 @@ def test_pinned_values_go_where_the_server_expects_them():
         {"tenant_id", "region"},
         {"db", "port"},
     )
-    forwarded = tool.forward({"name": "q"}, {"sql": "s"}, {"db": "d", "port": 1, "region": "r", **GOOD})
+    forwarded = tool.params_for_server({"name": "q"}, {"sql": "s"}, {"db": "d", "port": 1, "region": "r", **GOOD})
     assert forwarded == {
         "name": "q",
         "arguments": {"sql": "s", "db": "d", "region": "r"},

@@ -9,7 +9,7 @@ import pytest
 from mcp_secure_params.core.errors import Refusal, SettingsError
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.calls import CallRecord
 from mcp_secure_params.proxy.observers import audit
 from mcp_secure_params.proxy.observers.audit import AuditTrail
 
@@ -20,7 +20,7 @@ FILLER = b"\n" * 4_000_000
 
 def call(caller="alice", **fields):
     fields = {"tool": "query", "forwarded": True, "outcome": "ok"} | fields
-    return Call("orders", Caller(caller), {}, None, 1_800_000_000.25, **fields)
+    return CallRecord("orders", Caller(caller), {}, None, 1_800_000_000.25, **fields)
 
 
 def records(path):

@@ -9,19 +9,13 @@ import jsonschema
 import pytest
 import yaml
 
-from mcp_secure_params.config import file_schema, load_settings
 from mcp_secure_params.config.auth import AuthSettings, IssuerSettings
-from mcp_secure_params.config.settings import (
-    Address,
-    Claim,
-    Exposure,
-    File,
-    Rules,
-    ServerSettings,
-    Settings,
-    Text,
-)
+from mcp_secure_params.config.loader import file_schema, load_settings
+from mcp_secure_params.config.settings import Address, ServerSettings, Settings
 from mcp_secure_params.core.limits import Limits
+from mcp_secure_params.policy.policy import Policy, Rules
+from mcp_secure_params.policy.sources import Claim, File, Host, Text
+from mcp_secure_params.policy.templates import Template
 from mcp_secure_params.transport.targets import Command, Url
 from tests.support.processes import ROOT
 
@@ -86,10 +80,16 @@ mcpServers:
       repo_path: /srv/東京
       depth: 1.10
 """
+
+
+def text(typed, secret=False, variables=()):
+    return Text(Template.of([typed]), secret=secret, variables=variables)
+
+
 GIT = ServerSettings(
     "git",
     Command(("uvx", "https://x.example/a", '/* kept */ it\'s "\U0001f600" / C:\\new', "8080")),
-    Rules({"repo_path": Text("/srv/東京"), "depth": Text("1.10")}),
+    Policy(Rules({"repo_path": text("/srv/東京"), "depth": text("1.10")})),
 )
 SAVED = {
     "clean JSON": CLEAN_JSON,
@@ -129,28 +129,30 @@ def load(tmp_path, monkeypatch):
 
 
 def bound(load, typed):
-    return load(f"mcpServers:\n  a:\n    command: x\n    bind:\n      p: {typed}\n").servers["a"].rules.bind["p"]
+    return load(f"mcpServers:\n  a:\n    command: x\n    bind:\n      p: {typed}\n").servers["a"].policy.rules.pins["p"]
 
 
 def test_a_file_of_version_1_means_this(load, tmp_path):
     bind = {
-        "region": Text("eu-west1"),
+        "region": text("eu-west1"),
         "tenant_id": Claim(("org_id",)),
         "team": Claim(("org", "team"), secret=True),
-        "api_key": Text("key", True, ("ORDERS_KEY",)),
-        "password": File(tmp_path / "secrets/password"),
-        "zone": File(Path("/etc/zone"), secret=False),
-        "dsn": Text("db://key@host", True, ("ORDERS_KEY",)),
+        "api_key": text("key", True, ("ORDERS_KEY",)),
+        "password": File(Template.of(["secrets/password"]), tmp_path, secret=True),
+        "zone": File(Template.of(["/etc/zone"]), tmp_path),
+        "dsn": text("db://key@host", True, ("ORDERS_KEY",)),
     }
-    expose = {"instance": Exposure(in_claim=("instances",)), "token": Exposure(required=False, secret=True)}
+    expose = {"instance": Host(in_claim=("instances",)), "token": Host(required=False, secret=True)}
     orders = ServerSettings(
         "orders",
         Url("http://127.0.0.1:9000/mcp", {"Authorization": "Bearer token"}),
-        Rules(bind, expose),
-        {"export_report": Rules({"bucket": Text("reports-eu")}, {"format": Exposure()})},
-        hide={"drop_table"},
-        allow={"prompts"},
-        on_collision="discard",
+        Policy(
+            Rules(bind | expose),
+            {"export_report": Rules({"bucket": text("reports-eu"), "format": Host()})},
+            hide={"drop_table"},
+            allow={"prompts"},
+            on_collision="discard",
+        ),
     )
     argv, withheld = ("mcp-server-git", "--port", "80"), {"ORDERS_TOKEN", "ORDERS_KEY"}
     git = ServerSettings("git", Command(argv, {"DEBUG": "true"}, str(tmp_path / "repos"), withheld))
@@ -184,18 +186,18 @@ def test_a_file_gives_the_same_policy_however_it_was_saved(load, form):
 def test_each_hosts_name_for_the_url_works(load, key):
     entry = {"type": "streamable-http", key: "https://x.example/mcp", "disabledTools": ["a"], "hide": "b"}
     server = load(json.dumps({"mcpServers": {"My server": entry}})).servers["My server"]
-    assert (server.target, server.hide) == (Url("https://x.example/mcp"), {"a", "b"})
+    assert (server.target, server.policy.hide) == (Url("https://x.example/mcp"), {"a", "b"})
 
 
 @pytest.mark.parametrize("typed", ["007", "no", "NO", "1.10", "1e3", "0x1F", "1_000", "2027-01-02", "12:30", "a$$b$c"])
 def test_a_scalar_is_what_was_typed(load, typed):
-    assert bound(load, typed) == bound(load, f"{{value: '{typed}'}}") == Text(typed)
+    assert bound(load, typed) == bound(load, f"{{value: '{typed}'}}") == text(typed)
 
 
 def test_a_structured_value_becomes_json_text(load):
-    text = bound(load, """{value: {ids: [1, 1.10, 007, "2", no], all: true, none: null, key: "${ORDERS_KEY}"}}""")
-    assert text == Text('{"ids":[1,1.10,"007","2","no"],"all":true,"none":null,"key":"key"}', False, ("ORDERS_KEY",))
-    assert bound(load, "[a, 1]") == Text('["a",1]')
+    source = bound(load, """{value: {ids: [1, 1.10, 007, "2", no], all: true, none: null, key: "${ORDERS_KEY}"}}""")
+    assert source == text('{"ids":[1,1.10,"007","2","no"],"all":true,"none":null,"key":"key"}', False, ("ORDERS_KEY",))
+    assert bound(load, "[a, 1]") == text('["a",1]')
 
 
 @pytest.mark.parametrize(
@@ -208,8 +210,8 @@ def test_a_structured_value_becomes_json_text(load):
         ("${ODD}", "${A}: [x", ("ODD",)),
     ],
 )
-def test_variables_are_replaced_once_and_stay_text(load, typed, text, variables):
-    assert bound(load, typed) == Text(text, False, variables)
+def test_variables_are_replaced_once_and_stay_text(load, typed, expanded, variables):
+    assert bound(load, typed) == text(expanded, False, variables)
 
 
 def test_one_server_needs_no_other_servers_variables(load, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_secure_params.config import load_settings
+from mcp_secure_params.config.loader import load_settings
 from mcp_secure_params.core.errors import SettingsError
 
 SECRET = "sk_hunter2"
@@ -41,8 +41,6 @@ FAULTS = [
     (SERVER + "    url: https://x.example", "has both command and url"),
     (SERVER + "    type: http", "type: does not go with command"),
     (SERVER + "    envFile: .env", "cannot read"),
-    (SERVER + "    includeTools: [a]", "name the others under hide"),
-    (SERVER + "    tools: [a]", "name the others under hide"),
     (SERVER + "    disabled: true", "no enabled server"),
     (SERVER + "    tools: {t: {expose: {p: {in_claim: c}}}}", "add auth"),
     (REMOTE + "    type: sse", "HTTP+SSE transport is not supported"),

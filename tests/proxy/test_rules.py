@@ -42,7 +42,7 @@ TOOLS = [
     },
 ]
 FLAGS = ["--bind", "tenant=acme-corp", "--bind", "port=80", "--bind-secret", "token=API_TOKEN"]
-FLAGS += ["--expose", "region", "--expose", "scope", "--hide", "drop_table"]
+FLAGS += ["--expose", "region", "--expose", "scope", "--hide", "drop_table", "--allow", "tools"]
 
 
 @pytest.fixture(scope="module")
@@ -292,7 +292,7 @@ def test_a_client_without_the_extension_gets_its_own_list_and_bound_tools_only(t
 
 
 def test_discard_runs_the_call_with_the_bound_value_and_logs_the_attempt(tmp_path):
-    flags = ["--bind", "tenant=acme", "--on-collision", "discard"]
+    flags = ["--bind", "tenant=acme", "--on-collision", "discard", "--free", "plain"]
     with (
         (tmp_path / "log").open("w") as log,
         through_proxy("stdio", MODERN, scripted_command(), *flags, stderr=log) as wire,
@@ -305,7 +305,7 @@ def test_discard_runs_the_call_with_the_bound_value_and_logs_the_attempt(tmp_pat
 
 @pytest.mark.parametrize("era", ERAS)
 def test_a_tool_that_loses_its_ruled_parameter_is_hidden(era):
-    with through_proxy("stdio", era, scripted_command(), "--bind", "tenant=acme") as wire:
+    with through_proxy("stdio", era, scripted_command(), "--bind", "tenant=acme", "--free", "plain") as wire:
         script = [
             ["tools", [tool("plain"), tool("query", org=TEXT)]],
             ["announce", "notifications/tools/list_changed", {}],

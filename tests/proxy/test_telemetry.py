@@ -7,7 +7,7 @@ import pytest
 
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.calls import CallRecord
 from mcp_secure_params.proxy.observers.metrics import MAX_TOOLS, Metrics
 from mcp_secure_params.proxy.observers.tracing import Tracing
 from tests.support.collector import collecting, total
@@ -21,7 +21,7 @@ REFUSED = {"forwarded": False, "outcome": "error", "reason": "collision", "overr
 def observe(observer, meta=None, headers=None, *, begin=True, **fields):
     params = {"name": MARKER, "arguments": {"q": MARKER}, "_meta": meta}
     fields = {"tool": "query", "forwarded": True, "outcome": "ok", "values": {"tenant": MARKER}} | fields
-    call = Call("orders", Caller(MARKER), params, headers, time.time(), **fields)
+    call = CallRecord("orders", Caller(MARKER), params, headers, time.time(), **fields)
     if begin:
         observer.begin(call)
     observer.end(call, 0.02)
@@ -59,10 +59,10 @@ def test_a_server_that_renames_its_tools_does_not_grow_the_metrics_for_ever():
 
 def test_workers_report_the_sum_of_them_all(tmp_path):
     worker = """if True:
-        from mcp_secure_params.proxy.calls import Call
+        from mcp_secure_params.proxy.calls import CallRecord
         from mcp_secure_params.policy.caller import ANONYMOUS
         from mcp_secure_params.proxy.observers.metrics import Metrics
-        metrics, calls = Metrics(), [Call("orders", ANONYMOUS, {}, None, 0) for _ in range(3)]
+        metrics, calls = Metrics(), [CallRecord("orders", ANONYMOUS, {}, None, 0) for _ in range(3)]
         for call in calls:
             metrics.begin(call)
         metrics.end(calls[0], 1)

@@ -9,7 +9,8 @@ from mcp.server.auth.settings import AuthSettings
 from mcp_secure_params import SecureServer
 from mcp_secure_params.app import settings as app_settings
 from mcp_secure_params.app.loading import load
-from mcp_secure_params.cli.proxy import NO_RULES, settings_from_flags
+from mcp_secure_params.cli.proxy import settings_from_flags
+from mcp_secure_params.cli.rule_options import NO_RULES
 from mcp_secure_params.cli.serving import ServingOptions
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.targets import App

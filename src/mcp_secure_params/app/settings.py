@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from mcp_secure_params.app.loading import load
-from mcp_secure_params.config.settings import Rules, ServerSettings, Settings
+from mcp_secure_params.config.settings import ServerSettings, Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS
+from mcp_secure_params.policy.policy import Policy
 from mcp_secure_params.transport.targets import App
 
 
@@ -26,8 +27,7 @@ def _completed(server: ServerSettings, target: App, settings: Settings) -> Serve
         raise SettingsError(
             f"{target} checks tokens itself, in an HTTP server that is not used here; move its auth to the config file"
         )
-    if app.on_collision == "discard":
-        server = replace(server, on_collision="discard")
-    if not (settings.auth or server.rules != Rules() or server.tools or server.hide or server.allow):
-        server = replace(server, allow=frozenset({"all"}))
-    return server
+    policy = server.policy
+    if not settings.auth and replace(policy, on_collision=None, shared=False) == Policy():
+        policy = replace(policy, allow=frozenset({"all"}))
+    return replace(server, policy=replace(policy, on_collision=policy.on_collision or app.on_collision))

@@ -1,59 +1,16 @@
 """The `proxy` command."""
 
 import dataclasses
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from mcp_secure_params.cli.arguments import UsageError, from_environment, parse_target, repeated, url_target
+from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions, pairs
 from mcp_secure_params.cli.serving import ON_STDIO, ServingOptions, run_proxy
-from mcp_secure_params.config.settings import Exposure, Rules, ServerSettings, Settings, Source, Text
-from mcp_secure_params.core.names import quote
+from mcp_secure_params.config.settings import ServerSettings, Settings
 from mcp_secure_params.transport.targets import App, Target
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class RuleOptions:
-    """The options that describe one server's rules."""
-
-    bind: Annotated[list[str], repeated("NAME=VALUE")] = field(default_factory=list)
-    """The proxy supplies this parameter, and it is in neither schema."""
-    bind_secret: Annotated[list[str], repeated("NAME=ENVVAR")] = field(default_factory=list)
-    """The same, read from the environment and masked everywhere."""
-    expose: Annotated[list[str], repeated("NAME")] = field(default_factory=list)
-    """The host supplies this parameter, in secureArguments."""
-    hide: Annotated[list[str], repeated("TOOL")] = field(default_factory=list)
-    """This tool is neither listed nor callable."""
-    allow: Annotated[list[Literal["resources", "prompts", "completions", "all"]], repeated("FEATURE")] = field(
-        default_factory=list
-    )
-    """Open a feature that no rule covers."""
-    on_collision: Literal["reject", "discard"] | None = None
-    """When the model sets a secure parameter: refuse the call (the default), or run it without the model's value."""
-
-    def names(self) -> list[str]:
-        """The ruled parameters. Raises UsageError for a rule that is malformed, or is a second one for its name."""
-        pairs = [*_pairs(self.bind, "--bind NAME=VALUE"), *_pairs(self.bind_secret, "--bind-secret NAME=ENVVAR")]
-        names = [*(name for name, _ in pairs), *self.expose]
-        for name in names:
-            if "=" in name or not name:
-                raise UsageError("--expose takes a name alone; to give the value too, use --bind NAME=VALUE")
-            if names.count(name) > 1:
-                raise UsageError(f"there are two rules for {quote(name)}; keep one")
-        return names
-
-    def rules(self) -> Rules:
-        self.names()
-        bind: dict[str, Source] = {name: Text(text) for name, text in _pairs(self.bind, "--bind")}
-        for name, variable in _pairs(self.bind_secret, "--bind-secret"):
-            bind[name] = Text(from_environment(variable, f"--bind-secret {name}="), secret=True, variables=(variable,))
-        return Rules(bind, dict.fromkeys(self.expose, Exposure()))
-
-
-NO_RULES = RuleOptions()
 
 
 def proxy(
@@ -100,7 +57,7 @@ def proxy(
 
     secret_headers = [
         (name, from_environment(variable, f"--header-env {name}="))
-        for name, variable in _pairs(header_env or [], "--header-env NAME=ENVVAR")
+        for name, variable in pairs(header_env or [], "--header-env NAME=ENVVAR")
     ]
     if bearer_env:
         secret_headers.append(("Authorization", f"Bearer {from_environment(bearer_env, '--bearer-env')}"))
@@ -113,24 +70,15 @@ def proxy(
 
 
 def settings_from_flags(target: Target | App, options: RuleOptions) -> Settings:
-    hide, allow = frozenset(options.hide), frozenset(options.allow)
-    server = ServerSettings("default", target, options.rules(), {}, hide, allow, options.on_collision or "reject")
+    server = ServerSettings("default", target, options.to_policy())
     return Settings({server.name: server})
 
 
 def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
-    from mcp_secure_params.config import load_settings
+    from mcp_secure_params.config.loader import load_settings
 
     settings = load_settings(path, only=server)
     if server and not listen:
         # The file may also serve a listener, whose settings mean nothing on stdio.
         return dataclasses.replace(settings, listen=None, auth=None, workers=1, metrics=False)
     return settings
-
-
-def _pairs(options: list[str], usage: str) -> list[tuple[str, str]]:
-    pairs = [(name.strip(), value) for name, _, value in (option.partition("=") for option in options)]
-    # An unset shell variable leaves an empty value, which many servers read as "all".
-    if not all(name and value for name, value in pairs):
-        raise UsageError(f"write {usage}, with neither part empty")
-    return pairs

@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from mcp_secure_params.cli.arguments import UsageError
-from mcp_secure_params.cli.proxy import NO_RULES, RuleOptions, settings_from_flags
+from mcp_secure_params.cli.proxy import settings_from_flags
+from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions
 from mcp_secure_params.cli.serving import ON_STDIO, ServingOptions, run_proxy
 from mcp_secure_params.transport.targets import App
 

@@ -140,7 +140,7 @@ class Gate:
                 "Discarded %s from the arguments of %s", ", ".join(map(quote, admitted.discarded)), quote(name)
             )
         check_arguments(tool, admitted.arguments)
-        exchange = _CallExchange(tool.forward(params, admitted.arguments, values), tool=tool)
+        exchange = _CallExchange(tool.params_for_server(params, admitted.arguments, values), tool=tool)
         wrapped = call.values.secrets
         if values:
             secrets = tool.secrets_in(values)

@@ -1,5 +1,1 @@
-"""The proxy's configuration file."""
-
-from mcp_secure_params.config.loader import file_schema, load_settings
-
-__all__ = ["file_schema", "load_settings"]
+"""Reads what users write: the proxy's file, policies, profiles, and the entries of hosts' files."""

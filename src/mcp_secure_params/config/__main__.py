@@ -2,6 +2,6 @@
 
 import json
 
-from mcp_secure_params.config import file_schema
+from mcp_secure_params.config.loader import file_schema
 
 print(json.dumps(file_schema(), indent=2))

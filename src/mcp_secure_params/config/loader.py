@@ -7,7 +7,6 @@ from typing import Any
 
 from mcp_secure_params.config.auth import AUTH
 from mcp_secure_params.config.document import read_document
-from mcp_secure_params.config.rules import uses_claims
 from mcp_secure_params.config.servers import SERVER, read_server, secret_variables
 from mcp_secure_params.config.settings import Address, Settings
 from mcp_secure_params.config.targets import is_enabled
@@ -121,9 +120,9 @@ def load_settings(path: Path, *, only: str | None = None) -> Settings:
     withheld = frozenset(variable for node in nodes.values() for variable in secret_variables(node))
     servers = {name: read_server(name, nodes[name], withheld) for name in _wanted(nodes, only, root)}
     for name, server in servers.items():
-        if "auth" not in given and any(map(uses_claims, [server.rules, *server.tools.values()])):
+        if "auth" not in given and server.policy.value_that_needs_token():
             raise nodes[name].error(
-                "claim and in_claim need a verified token; add auth, with an issuer and an audience"
+                "claim, in_claim and require need a verified token; add auth, with an issuer and an audience"
             )
     return Settings(servers, **{name: value for name, value in given.items() if name in _SETTINGS})
 

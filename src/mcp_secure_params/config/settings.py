@@ -5,69 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_secure_params.config.auth import AuthSettings
-from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
+from mcp_secure_params.policy.policy import Policy
 from mcp_secure_params.transport.targets import App, Target
-
-# Features that can name another tenant and that no rule covers. "all" opens these, and unknown methods too.
-SIDE_DOORS = ("resources", "prompts", "completions")
-
-
-@dataclass(frozen=True, slots=True)
-class Text:
-    """Bound text. It takes its type from the parameter's schema."""
-
-    text: str = field(repr=False)
-    secret: bool = False
-    variables: tuple[str, ...] = ()
-    """The environment variables that it came from, which no child may inherit if it is secret."""
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    """Bound text that follows a file."""
-
-    path: Path
-    secret: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A claim of the caller's verified token, by the keys that lead to it."""
-
-    path: tuple[str, ...]
-    secret: bool = False
-
-
-Source = Text | File | Claim
-
-
-@dataclass(frozen=True, slots=True)
-class Exposure:
-    """A parameter that the host supplies."""
-
-    required: bool = True
-    secret: bool = False
-    in_claim: tuple[str, ...] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Rules:
-    bind: Mapping[str, Source] = field(default_factory=dict)
-    expose: Mapping[str, Exposure] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class ServerSettings:
+    """One upstream server: where it is, and its rules."""
+
     name: str
     target: Target | App
-    rules: Rules = Rules()
-    tools: Mapping[str, Rules] = field(default_factory=dict)
-    """Rules for single tools. For a parameter that both name, they replace the server's."""
-    hide: frozenset[str] = frozenset()
-    allow: frozenset[str] = frozenset()
-    on_collision: OnCollision = "reject"
+    policy: Policy = field(default_factory=Policy)
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,13 +94,16 @@ def collisions(tool: SecureTool, arguments: Json) -> dict[str, str]:
     return {key: name for key in arguments if (name := tool.guarded.get(fold(key))) is not None}
 
 
+def collision(key: str) -> Refusal:
+    return Refusal(Reason.COLLISION, f"The argument {quote(key)} is set by the application, and cannot be in arguments")
+
+
 def _without_collisions(tool: SecureTool, arguments: Json, on_collision: OnCollision) -> tuple[Json, tuple[str, ...]]:
     if not tool.guarded or tool.public_names.issuperset(arguments):
         return arguments, ()
     colliding = collisions(tool, arguments)
     if colliding and on_collision != "discard":
-        message = f"The argument {quote(next(iter(colliding)))} is set by the application, and cannot be in arguments"
-        raise Refusal(Reason.COLLISION, message)
+        raise collision(next(iter(colliding)))
     kept = {key: value for key, value in arguments.items() if key not in colliding}
     return kept, tuple(sorted(set(colliding.values())))
 

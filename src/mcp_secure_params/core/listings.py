@@ -1,11 +1,12 @@
 """What holds of a listed tool beyond one compiled definition: the names of a faulty one, and those it had before."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
-from mcp_secure_params.core.schema import declared_names
+from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json, object_at
+from mcp_secure_params.core.schema import Secrets, declared_names
 from mcp_secure_params.core.schema.document import members
 
 
@@ -19,6 +20,17 @@ def parameter_names(listed: Json) -> frozenset[str]:
             except SchemaError:
                 names |= frozenset(members(schema, "properties"))
     return names
+
+
+def secret_names(tools: Iterable[Json], names: Collection[str]) -> set[str]:
+    """Those of `names` that are marked as secret in each tool that has them."""
+    marks: dict[str, bool] = {}
+    for listed in tools if names else ():
+        for schema in (object_at(listed, "inputSchema"), object_at(listed, SECURE_SCHEMA)):
+            for name in members(schema, "properties").keys() & names:
+                with suppress(SchemaError):
+                    marks[name] = marks.get(name, True) and name in Secrets(schema).names
+    return {name for name, marked in marks.items() if marked}
 
 
 class RuledNames(dict[str, frozenset[str]]):

@@ -10,6 +10,8 @@ EXTENSION = "io.modelcontextprotocol/secure-params"
 TOOLBOX_EXTENSION = "com.google.cloud/toolbox.v1"
 IDENTIFIERS = (EXTENSION, TOOLBOX_EXTENSION)
 
+TASKS = "io.modelcontextprotocol/tasks"
+
 SECURE_SCHEMA = "secureInputSchema"
 SECURE_ARGUMENTS = "secureArguments"
 

@@ -90,7 +90,7 @@ class SecureTool:
         """A ruled name is never the model's: the tool may take it unlisted, or have gained it since it was listed."""
         return replace(self, guarded={fold(name): name for name in ruled} | dict(self.guarded))
 
-    def forward(self, params: Mapping[str, Any], arguments: Json, values: Json) -> Json:
+    def params_for_server(self, params: Mapping[str, Any], arguments: Json, values: Json) -> Json:
         """The params for the server: the admitted `arguments`, and each of `values` where the server expects it."""
         forwarded = dict(params)
         forwarded.pop(SECURE_ARGUMENTS, None)

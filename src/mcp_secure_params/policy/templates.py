@@ -105,10 +105,17 @@ class Template:
                 url += percent_encoded(_written(part, values, _segment, "one segment of a URL"), safe="")
         return url
 
+    def filled_as_it_looks(self, values: Values) -> Any:
+        """The value for a parameter, of which nothing says whether it is a URL or a path but the text itself."""
+        own_text = "".join(part for part in self.parts if isinstance(part, str))
+        if "://" in own_text:
+            return self.url(values)
+        return self.path(values) if "/" in own_text or "\\" in own_text else self.value(values)
+
     def regex(self, values: Values, literal: Callable[[str], str] = str) -> str:
         """A regular expression in which each value is literal. `literal` translates the template's own text."""
         return "".join(
-            literal(part) if isinstance(part, str) else f"(?:{_written(part, values, _escaped, 'text')})"
+            literal(part) if isinstance(part, str) else f"(?:{_written(part, values, escaped, 'text')})"
             for part in self.parts
         )
 
@@ -120,9 +127,20 @@ def as_text(value: Any) -> str | None:
     return str(value) if isinstance(value, int | float | Decimal) and not isinstance(value, bool) else None
 
 
+def spelt(value: Any) -> str | None:
+    """As `as_text`, but a boolean is spelt too."""
+    return str(value).lower() if isinstance(value, bool) else as_text(value)
+
+
 def names_in(templates: Iterable[Template]) -> frozenset[str]:
     """The values that any of `templates` uses."""
     return frozenset(name for template in templates for name in template.names)
+
+
+def escaped(text: str) -> str:
+    """A regular expression that matches `text` alone."""
+    # Not re.escape, which also escapes characters such as the space, and JSON Schema's dialect forbids that.
+    return re.sub(r"[\\^$.*+?()\[\]{}|/]", r"\\\g<0>", text).replace("-", r"\x2d")
 
 
 def _written(reference: ValueReference, values: Values, write: Callable[[str], str | None], kind: str) -> str:
@@ -141,11 +159,6 @@ def _segment(text: str) -> str | None:
 
 def _host_label(text: str) -> str | None:
     return text if _HOST_LABEL.fullmatch(text) else None
-
-
-def _escaped(text: str) -> str:
-    # Not re.escape, which also escapes characters such as the space, and JSON Schema's dialect forbids that.
-    return re.sub(r"[\\^$.*+?()\[\]{}|/]", r"\\\g<0>", text).replace("-", r"\x2d")
 
 
 def _template(node: Node) -> Template:

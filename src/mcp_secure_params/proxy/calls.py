@@ -6,12 +6,13 @@ from typing import Any, Literal, Protocol
 
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.policy.context import Notes
 
 Outcome = Literal["ok", "tool_error", "input_required", "task", "error", "cancelled"]
 
 
 @dataclass(slots=True)
-class Call:
+class CallRecord(Notes):
     """One `tools/call` request. The relay fills it in as the call goes."""
 
     server: str
@@ -21,12 +22,6 @@ class Call:
     headers: Mapping[str, str] | None = field(repr=False)
     started: float
     """By `time.time()`."""
-    tool: str | None = None
-    """Set once the name is known to be one of the server's tools, so that it is safe as a label."""
-    values: Json = field(default_factory=dict, repr=False)
-    """The secure and bound values, once admitted."""
-    overridden: tuple[str, ...] = ()
-    """The secure parameters that the model tried to set, whether the call was refused or they were discarded."""
     forwarded: bool = False
     """Whether the rules let it through."""
     outcome: Outcome = "cancelled"
@@ -38,8 +33,8 @@ class Call:
 
 
 class Observer(Protocol):
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallRecord) -> None:
         """Called before any check. It may raise a refusal."""
 
-    def end(self, call: Call, seconds: float) -> None:
+    def end(self, call: CallRecord, seconds: float) -> None:
         """Called exactly once for each call, even if `begin` raised or was never reached. It must not raise."""

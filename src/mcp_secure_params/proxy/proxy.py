@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
+from mcp_secure_params.policy.engine import Engine
 from mcp_secure_params.proxy.calls import Observer
-from mcp_secure_params.proxy.rules.policy import Policy
 from mcp_secure_params.proxy.service import DRAIN_SECONDS, CommonParts, Service
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.upstream.background import Background, log
@@ -41,7 +41,9 @@ def keeping_the_old_policy() -> Iterator[None]:
 
 
 class Proxy:
-    def __init__(self, settings: Settings, child_log: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, child_log: Callable[[str], None], *, strict: bool = False) -> None:
+        """With `strict`, as for `--check`, a rule that has no effect is an error."""
+        self._strict = strict
         self.settings = settings
         self.services: dict[str, Service] = {}
         self.routes: dict[str, Service] = {}
@@ -98,18 +100,21 @@ class Proxy:
 
     async def _apply(self, settings: Settings) -> list[str]:
         """Nothing changes unless every server's rules pass their review."""
-        planned: dict[str, tuple[Service, Policy]] = {}
+        planned: dict[str, tuple[Service, Engine]] = {}
         try:
             for name, server in settings.servers.items():
                 old = self.services.get(name)
                 if old and old.can_serve(server, settings):
-                    planned[name] = old, Policy(server, settings.limits, old.screen.policy)
+                    planned[name] = old, old.engine_for(server, settings, old.enforcement.engine)
                 elif self._sole and self.services:
                     raise SettingsError("over stdio, only the rules can change without a restart")
                 else:
                     service = Service(server, settings, self._common, self._sole)
-                    planned[name] = service, service.screen.policy
-            reviews = [asyncio.ensure_future(service.review(policy)) for service, policy in planned.values()]
+                    planned[name] = service, service.enforcement.engine
+            reviews = [
+                asyncio.ensure_future(service.review(engine, strict=self._strict))
+                for service, engine in planned.values()
+            ]
             try:
                 summaries = await asyncio.gather(*reviews)
             finally:
@@ -118,8 +123,8 @@ class Proxy:
         except BaseException:
             self._retire([service for service, _ in planned.values()], keep=self.services.values())
             raise
-        for service, policy in planned.values():
-            service.enforce(policy)
+        for service, engine in planned.values():
+            service.enforce(engine)
         old_services, self.settings = list(self.services.values()), settings
         self.services = {name: service for name, (service, _) in planned.items()}
         routes = {f"/mcp/{name}": service for name, service in self.services.items()}

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from mcp_secure_params.config.settings import Claim, Settings
+from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.downstream.stdio import StdioFrontend
 from mcp_secure_params.proxy.proxy import Proxy, keeping_the_old_policy, successor
@@ -41,7 +41,7 @@ def run(load: Loader, child_log: ChildLog, *, check: bool = False) -> None:
     if WORKER_VARIABLE in os.environ:
         _run(_serve_as_worker(child_log))
         return
-    proxy = Proxy(load_safe(), child_log)
+    proxy = Proxy(load_safe(), child_log, strict=check)
     if check:
         _run(_check(proxy))
     elif proxy.settings.listen is None:
@@ -54,11 +54,8 @@ def run(load: Loader, child_log: ChildLog, *, check: bool = False) -> None:
 
 def _safe(settings: Settings) -> Settings:
     for server in settings.servers.values():
-        for rules in (server.rules, *server.tools.values()):
-            by_claim = [name for name, source in rules.bind.items() if isinstance(source, Claim)]
-            by_claim += [name for name, exposure in rules.expose.items() if exposure.in_claim]
-            if by_claim and not (settings.auth and settings.listen):
-                raise SettingsError(f"{by_claim[0]} depends on a token's claim, which needs both listen and auth")
+        if (name := server.policy.value_that_needs_token()) and not (settings.auth and settings.listen):
+            raise SettingsError(f"{name} depends on a token's claim, which needs both listen and auth")
     if settings.listen is None:
         if len(settings.servers) > 1:
             raise SettingsError(

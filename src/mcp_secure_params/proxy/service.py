@@ -6,13 +6,17 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mcp_secure_params.config.settings import ServerSettings, Settings, Text
+from mcp_secure_params.config.settings import ServerSettings, Settings
+from mcp_secure_params.core.credentials import credentials_in, credentials_of_child
 from mcp_secure_params.core.errors import INTERNAL_ERROR
 from mcp_secure_params.core.limits import Limits
-from mcp_secure_params.core.protocol import object_at
+from mcp_secure_params.core.protocol import object_at, without
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
+from mcp_secure_params.policy.engine import Engine, Setting
+from mcp_secure_params.policy.recent import RecentMaskers
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.downstream.sessions import Sessions
+from mcp_secure_params.proxy.enforcement import Enforcement, review_against
 from mcp_secure_params.proxy.relay.held_calls import HeldCalls
 from mcp_secure_params.proxy.relay.in_flight import InFlight, interrupt
 from mcp_secure_params.proxy.relay.links import Links
@@ -20,12 +24,9 @@ from mcp_secure_params.proxy.relay.listening import graceful_end
 from mcp_secure_params.proxy.relay.relay import Relay
 from mcp_secure_params.proxy.relay.shared_links import SharedLinks
 from mcp_secure_params.proxy.relay.sole_link import SoleLink
-from mcp_secure_params.proxy.rules.policy import Policy
-from mcp_secure_params.proxy.rules.review import review
-from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import TransportError, error_response, notification
-from mcp_secure_params.transport.targets import App, Command, Target
-from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.transport.targets import App, Command, Target, Url
+from mcp_secure_params.upstream.background import Background, log
 from mcp_secure_params.upstream.eras import Introduction
 from mcp_secure_params.upstream.upstream import upstream_to
 
@@ -52,13 +53,14 @@ class Service:
     ) -> None:
         """`sole` introduces the one client of a stdio proxy."""
         in_flight = self.in_flight = InFlight()
-        screen = self.screen = Screen(Policy(server, settings.limits), in_flight.maskers)
-        self.sessions = Sessions(screen, common.sealer)
+        self._sealer, self._recent = common.sealer, RecentMaskers()
+        enforcement = self.enforcement = Enforcement(self.engine_for(server, settings), in_flight.maskers)
+        self.sessions = Sessions(enforcement, common.sealer)
         self._target = _without_secrets(server.target, settings)
         upstream = upstream_to(
             self._target,
             settings.limits,
-            lambda lines: common.child_log(screen.any_call().text(lines)),
+            lambda lines: common.child_log(enforcement.any_call().text(lines)),
         )
         upstream.choose_sign_in(has_listener=settings.listen is not None)
         self.links: Links = (
@@ -66,28 +68,41 @@ class Service:
             if sole
             else SharedLinks(upstream, self.sessions.drop_one)
         )
-        self.relay = Relay(screen, self.links, in_flight, common.sealer, common.observers)
+        self.relay = Relay(enforcement, self.links, in_flight, common.sealer, common.observers)
         self._background = Background()
         self._background.start(self._sweep())
 
     @property
     def limits(self) -> Limits:
-        return self.screen.policy.limits
+        return self.enforcement.engine.limits
 
     def can_serve(self, server: ServerSettings, settings: Settings) -> bool:
         """Whether new settings differ only in their rules, so that links and sessions can stay."""
         return (self._target, self.limits) == (_without_secrets(server.target, settings), settings.limits)
 
-    async def review(self, policy: Policy) -> list[str]:
-        """Judge `policy` against the live server, and summarise it. Raises SettingsError or TransportError."""
-        try:
-            return await review(policy, self.links.main)
-        except TransportError as error:
-            raise TransportError(policy.sources.masker.text(str(error))) from None
+    def engine_for(self, server: ServerSettings, settings: Settings, previous: Engine | None = None) -> Engine:
+        """An engine for these settings, which is not in force yet. Raises SettingsError."""
+        setting = Setting(
+            server=server.name,
+            limits=settings.limits,
+            sealer=self._sealer,
+            authenticated=settings.auth is not None,
+            credentials=_credentials(server.target),
+            recent=self._recent,
+            log=log,
+        )
+        return Engine(server.policy, setting, previous)
 
-    def enforce(self, policy: Policy) -> None:
-        changed = policy.settings != self.screen.policy.settings
-        self.screen.policy = policy
+    async def review(self, engine: Engine, *, strict: bool) -> list[str]:
+        """Judge its policy against the live server, and summarise it. Raises SettingsError or TransportError."""
+        try:
+            return await review_against(engine, self.links.main, strict=strict)
+        except TransportError as error:
+            raise TransportError(engine.masker.text(str(error))) from None
+
+    def enforce(self, engine: Engine) -> None:
+        changed = engine.written != self.enforcement.engine.written
+        self.enforcement.engine = engine
         if changed:
             message = notification("notifications/tools/list_changed")
             for watcher in {*self.sessions, *self.links.main.subscriptions.watchers}:
@@ -122,10 +137,18 @@ def _without_secrets(target: Target | App, settings: Settings) -> Target | App:
     """A child inherits neither the sealing key nor any server's bound secret, under whatever name."""
     if not isinstance(target, Command):
         return target
-    all_rules = [rules for server in settings.servers.values() for rules in (server.rules, *server.tools.values())]
-    secrets = [s for rules in all_rules for s in rules.bind.values() if isinstance(s, Text) and s.secret]
-    texts = {secret.text for secret in secrets}
+    secrets = [each for server in settings.servers.values() for _, each in server.policy.all_sources() if each.secret]
+    texts = {secret.fixed for secret in secrets}
     copies = [name for name, value in os.environ.items() if value in texts]
     named = [variable for secret in secrets for variable in secret.variables]
     ours = (KEY_VARIABLE, WORKER_VARIABLE, METRICS_VARIABLE)
     return dataclasses.replace(target, withheld=target.withheld.union(ours, named, copies))
+
+
+def _credentials(target: Target | App) -> list[str]:
+    """What a server might repeat of the credentials that it is reached or started with."""
+    if isinstance(target, App):
+        return []
+    if isinstance(target, Url):
+        return credentials_in(target.url, target.headers)
+    return credentials_of_child(target.argv, target.env, without(dict(os.environ), *target.withheld))

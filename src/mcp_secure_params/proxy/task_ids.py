@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json, object_at
-from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
+from mcp_secure_params.policy.decision import Decision
 from mcp_secure_params.upstream.eras import with_meta
 
 RELATED_TASK = "io.modelcontextprotocol/related-task"
@@ -13,11 +12,11 @@ RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """A task's id at the server, its id for the client, and the decision on the call that started it."""
+
     upstream_id: str
     sealed_id: str
-    ruled: RuledTool
-    values: Json = field(repr=False)
-    masker: Masker
+    decision: Decision = field(repr=False)
 
 
 def task_id_in(body: Json) -> str | None:

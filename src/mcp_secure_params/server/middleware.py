@@ -146,7 +146,9 @@ class SecureMiddleware:
                 call = AdmittedCall(
                     registered.function, admitted.values, registered.function.parse(admitted.values), masker
                 )
-                return await self._run(tool, call, tool.forward(params, admitted.arguments, {}), ctx, call_next)
+                return await self._run(
+                    tool, call, tool.params_for_server(params, admitted.arguments, {}), ctx, call_next
+                )
             except Refusal:
                 raise
             except Exception as exception:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_secure_params.core.errors import INVALID_PARAMS
 from mcp_secure_params.core.headers import encode_header
-from mcp_secure_params.core.protocol import Json, object_at, without
+from mcp_secure_params.core.protocol import TASKS, Json, object_at, without
 
 MODERN = "2026-07-28"
 LEGACY = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -17,7 +17,6 @@ CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
-TASKS = "io.modelcontextprotocol/tasks"
 
 OUR_INFO = {"name": "mcp-secure-params", "version": "1"}
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")

@@ -20,7 +20,7 @@ from mcp_secure_params.config.targets import is_enabled
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.masking import MASK
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.proxy.rules.review import count_of_tools
+from mcp_secure_params.policy.summary import count_of_tools
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Target
 

@@ -1,12 +1,12 @@
 """What a server's list of tools leaves to the model."""
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mcp_secure_params.cli.inspect.names import FreeForm, Scope, free_form_of, scope_of
-from mcp_secure_params.config.settings import SIDE_DOORS
 from mcp_secure_params.core.credentials import words_of
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.listings import parameter_names
@@ -15,7 +15,8 @@ from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json, object_at
 from mcp_secure_params.core.schema.document import Document, members, reach, subschemas
 from mcp_secure_params.core.tool import compile_tool
 from mcp_secure_params.policy.catalogue import Catalogue
-from mcp_secure_params.proxy.rules.review import mentions
+from mcp_secure_params.policy.doors import SIDE_DOORS
+from mcp_secure_params.policy.summary import mentions
 from mcp_secure_params.upstream.handshake import OpenConnection
 
 # The server chooses the names, and only these mean the same to every shell and to --bind.
@@ -98,7 +99,7 @@ def examine(opened: OpenConnection, catalogue: Catalogue) -> Findings:
         except SchemaError as error:
             found.unsafe[view.name] = str(error)
         else:
-            for name in (name for name in ruled if mentions(prose, name)):
+            for name in (name for name in ruled if mentions(json.dumps(prose).replace("\\n", " "), name)):
                 told.setdefault(name, []).append(view.name)
     for name in sorted(pinned | secure):
         if (instructs := mentions(opened.result.get("instructions", ""), name)) or name in told:

@@ -11,7 +11,7 @@ from rich.text import Text
 from mcp_secure_params.cli.inspect.findings import Findings
 from mcp_secure_params.cli.reports import clip
 from mcp_secure_params.cli.terminal import plain
-from mcp_secure_params.proxy.rules.review import NAMED_TOOLS
+from mcp_secure_params.policy.summary import NAMED_TOOLS
 
 
 def blocks(found: Findings) -> Iterator[RenderableType]:

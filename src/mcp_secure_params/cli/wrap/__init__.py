@@ -1,7 +1,6 @@
 """The `wrap` command."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +9,8 @@ from rich.text import Text
 
 from mcp_secure_params.cli.arguments import Directory, Name, UsageError
 from mcp_secure_params.cli.hosts import Entry, HostFile
-from mcp_secure_params.cli.proxy import NO_RULES, RuleOptions
 from mcp_secure_params.cli.reports import show
+from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions
 from mcp_secure_params.cli.terminal import plain
 from mcp_secure_params.cli.wrap.diff import diff
 from mcp_secure_params.cli.wrap.entries import Change, proxy_line, unwrapped, wrapped
@@ -76,16 +75,7 @@ def wrap(
 
 def _options(rules: RuleOptions, audit: Path | None) -> list[Option]:
     rules.names()
-    given: dict[str, Sequence[str]] = {
-        "--bind": rules.bind,
-        "--bind-secret": rules.bind_secret,
-        "--expose": rules.expose,
-        "--hide": rules.hide,
-        "--allow": rules.allow,
-        "--on-collision": [rules.on_collision] if rules.on_collision else [],
-        "--audit": [str(audit)] if audit else [],
-    }
-    return [(flag, value) for flag, values in given.items() for value in values]
+    return [*rules.flags(), *([("--audit", str(audit))] if audit else [])]
 
 
 def rewritten(file: HostFile, entry: Entry, change: Change) -> tuple[str, HostFile]:

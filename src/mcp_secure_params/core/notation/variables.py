@@ -61,6 +61,15 @@ def variables_in(node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for member in members for name in variables_in(member)))
 
 
+def value_references(node: Node) -> Iterator[tuple[str, Node]]:
+    """The name of each secure value that `node` refers to, at any depth, with the scalar that does."""
+    if isinstance(node.value, str):
+        yield from ((each["value"], node) for each in _REFERENCE.finditer(node.value) if each["value"])
+    else:
+        for member in node.items() if isinstance(node.value, list) else (value for _, _, value in node.entries()):
+            yield from value_references(member)
+
+
 def _variable(node: Node, name: str, default: str | None) -> str:
     # An empty variable is nearly always a failed lookup, and an empty tenant may mean every tenant.
     value = os.environ.get(name) or default

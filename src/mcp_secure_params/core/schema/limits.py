@@ -73,7 +73,7 @@ class Budget:
             raise SchemaError(f"the schema, with its references, is larger than the limit of {MAX_SCHEMA_SIZE} values")
 
 
-def tamed(value: Any, budget: Budget, depth: int = 0) -> Any:
+def readable_copy(value: Any, budget: Budget, depth: int = 0) -> Any:
     """A copy of a schema that the library can read, for checking its form: flawed text and numbers are replaced."""
     if isinstance(value, str):
         return as_unicode(value)
@@ -87,8 +87,8 @@ def tamed(value: Any, budget: Budget, depth: int = 0) -> Any:
         raise SchemaError(f"the schema is nested deeper than the limit of {MAX_DEPTH}")
     budget.spend(len(value))
     if isinstance(value, list):
-        return [tamed(each, budget, depth + 1) for each in value]
-    return {as_unicode(key): tamed(each, budget, depth + 1) for key, each in value.items()}
+        return [readable_copy(each, budget, depth + 1) for each in value]
+    return {as_unicode(key): readable_copy(each, budget, depth + 1) for key, each in value.items()}
 
 
 def as_unicode(text: str) -> str:

@@ -26,7 +26,7 @@ from mcp_secure_params.core.schema.document import (
     rebuilt,
     subschemas,
 )
-from mcp_secure_params.core.schema.limits import Budget, as_unicode, check_references, tamed
+from mcp_secure_params.core.schema.limits import Budget, as_unicode, check_references, readable_copy
 
 ASSERTIONS = APPLICATORS | {
     *("$ref", "type", "enum", "const", "multipleOf", "maximum", "exclusiveMaximum", "minimum", "exclusiveMinimum"),
@@ -101,11 +101,8 @@ class Normal:
         return {**node, "$defs": definitions} if definitions else node
 
     def _check(self, schema: Schema) -> None:
-        try:
-            _meta_validator(self._draft).validate(tamed(schema, self._budget))
-        except jsonschema_rs.ValidationError as error:
-            place = "".join(f"/{step}" for step in error.instance_path)
-            raise SchemaError(f"the schema is not valid in its dialect: see {place!r}") from None
+        if (place := flawed_place(schema, self._draft, self._budget)) is not None:
+            raise SchemaError(f"the schema is not valid in its dialect: see {place!r}")
 
     def _define(self, target: Subschema) -> Subschema:
         if isinstance(target, bool):
@@ -162,6 +159,15 @@ class Normal:
         for keyword in self.root.keys() - ASSERTIONS:
             if any(id(each) in self._refs for each in reach([self.root[keyword]], dict.values)):
                 del self.root[keyword]
+
+
+def flawed_place(schema: Schema, draft: int, budget: Budget | None = None) -> str | None:
+    """The pointer to a place where `schema` is not valid in its dialect, if there is one."""
+    try:
+        _meta_validator(draft).validate(readable_copy(schema, budget or Budget()))
+    except jsonschema_rs.ValidationError as error:
+        return "".join(f"/{step}" for step in error.instance_path)
+    return None
 
 
 def reference(name: str) -> str:

@@ -1,6 +1,6 @@
 """A schema's regular expressions, matched as the validator matches them and never by Python's backtracking engine.
 
-Most patterns match in linear time. Lookaround and backreferences need backtracking, which is rationed.
+Most patterns match in linear time. Lookaround and backreferences need backtracking, whose time is bounded.
 """
 
 import time
@@ -30,23 +30,25 @@ BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=MAX_BACKTRACKS)
 
 
 @dataclass(slots=True)
-class Ration:
+class Allowance:
+    """The processor time that is left for patterns that backtrack."""
+
     seconds: float = MAX_BACKTRACKING_SECONDS
     overrun: str | None = None
     """Why some text was not matched. No verdict then counts, since under `not` a failed match is a pass."""
 
 
-_ration: ContextVar[Ration | None] = ContextVar("ration", default=None)
+_allowance: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 
 
 @contextmanager
-def rationed() -> Iterator[Ration]:
-    """All backtracking within the block shares one ration."""
-    token = _ration.set(ration := Ration())
+def one_allowance() -> Iterator[Allowance]:
+    """All backtracking within the block shares one allowance."""
+    token = _allowance.set(allowance := Allowance())
     try:
-        yield ration
+        yield allowance
     finally:
-        _ration.reset(token)
+        _allowance.reset(token)
 
 
 @lru_cache(CACHED_PATTERNS)
@@ -66,22 +68,24 @@ def _backtracking_matcher(pattern: str) -> Callable[[str], bool]:
         raise SchemaError(f"the pattern {pattern!r} is not a regular expression") from None
 
     def matches(text: str) -> bool:
-        ration = _ration.get() or Ration()
+        allowance = _allowance.get() or Allowance()
         if len(text) > MAX_BACKTRACKED_LENGTH:
-            ration.overrun = f"is past the limit of {MAX_BACKTRACKED_LENGTH} characters for a pattern that backtracks"
-        elif ration.seconds < 0:
-            ration.overrun = f"is past the limit of {MAX_BACKTRACKING_SECONDS} seconds for patterns that backtrack"
-        if ration.overrun:
+            allowance.overrun = (
+                f"is past the limit of {MAX_BACKTRACKED_LENGTH} characters for a pattern that backtracks"
+            )
+        elif allowance.seconds < 0:
+            allowance.overrun = f"is past the limit of {MAX_BACKTRACKING_SECONDS} seconds for patterns that backtrack"
+        if allowance.overrun:
             return False
         started = time.thread_time()
         matched = validator.is_valid(as_unicode(text))
-        ration.seconds -= time.thread_time() - started
+        allowance.seconds -= time.thread_time() - started
         return matched
 
     return matches
 
 
-class RationedPattern:
+class BoundedPattern:
     """Takes the place of the library's `pattern` keyword."""
 
     def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:

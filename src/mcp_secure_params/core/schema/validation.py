@@ -14,7 +14,7 @@ from mcp_secure_params.core.schema.document import UNEVALUATED, Schema, Subschem
 from mcp_secure_params.core.schema.limits import flaw
 from mcp_secure_params.core.schema.names import declared_names, key_schemas
 from mcp_secure_params.core.schema.normal import ASSERTIONS, Normal
-from mcp_secure_params.core.schema.patterns import BACKTRACKING, LINEAR, RationedPattern, matcher, rationed
+from mcp_secure_params.core.schema.patterns import BACKTRACKING, LINEAR, BoundedPattern, matcher, one_allowance
 
 # Keywords that mean something only beside another, and so are tried with it.
 _COMPANIONS = {
@@ -71,13 +71,15 @@ class Validator:
         """What is wrong with `instance`, if anything. Missing parameters come first."""
         if not self._backtracks:
             return self._fault(instance)
-        with rationed() as ration:
+        with one_allowance() as allowance:
             self._try_keys(instance)
-            fault = None if ration.overrun else self._fault(instance)
-        return Fault(fault.parameter if fault else None, "pattern", flaw=ration.overrun) if ration.overrun else fault
+            fault = None if allowance.overrun else self._fault(instance)
+        return (
+            Fault(fault.parameter if fault else None, "pattern", flaw=allowance.overrun) if allowance.overrun else fault
+        )
 
     def _try_keys(self, instance: Any) -> None:
-        """The library matches `patternProperties` itself, outside the ration, so they are first tried within it."""
+        """The library matches `patternProperties` itself, outside the allowance, so they are first tried within it."""
         pending = [instance] if self._key_patterns and flaw(instance) is None else []
         for value in pending:
             if isinstance(value, dict):
@@ -175,7 +177,7 @@ def _compile(schema: Schema) -> tuple[jsonschema_rs.Draft202012Validator, bool]:
     with suppress(ValueError):
         return build(pattern_options=LINEAR), False
     try:
-        return build(pattern_options=BACKTRACKING, keywords={"pattern": RationedPattern}), True
+        return build(pattern_options=BACKTRACKING, keywords={"pattern": BoundedPattern}), True
     except ValueError as error:
         raise SchemaError(f"the schema cannot be compiled: {str(error).splitlines()[0]}") from None
 

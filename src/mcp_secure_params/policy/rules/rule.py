@@ -1,7 +1,9 @@
 """What every rule of `confine` is made of."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from collections.abc import Collection, Mapping
+from enum import IntEnum, auto
+from typing import Any, ClassVar, Protocol
 
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.templates import Values
@@ -15,6 +17,16 @@ class OutOfBounds(Exception):
     """
 
 
+class Stage(IntEnum):
+    """When a rule applies among those of its parameter. Each gets the value that the one before it returned."""
+
+    FORM = auto()  # judges what the model wrote
+    RESOLVE = auto()  # may put the value into the one spelling that is sent
+    EXCEPT = auto()
+    LOOK_UP = auto()  # costs a call, so it comes after whatever could spare that
+    APPEND = auto()
+
+
 class Call(Protocol):
     """The call that is being judged, as far as a rule may know it."""
 
@@ -26,12 +38,19 @@ class Call(Protocol):
     def parameter(self) -> str:
         """The name of the parameter that is being judged, without those of the objects around it."""
 
+    def relative_paths(self, value: Any) -> list[str]:
+        """What `relative` gives for each of the parameter's rules that has a root."""
+
     async def look_up(self, tool: str, arguments: Json) -> Json | None:
         """The result of `tool`, called with `arguments` and the call's secure values, or None if that failed."""
 
 
 class Rule(ABC):
     """What a parameter's value must be. Each is a frozen dataclass, so that policies can be compared and pickled."""
+
+    stage: ClassVar[Stage] = Stage.RESOLVE
+    in_place_of_absent: ClassVar[Any] = None
+    """What the rule gets if the parameter is absent. With None, it does not apply then."""
 
     @property
     def scoping(self) -> bool:
@@ -44,14 +63,13 @@ class Rule(ABC):
         return frozenset()
 
     @property
-    def looks_up(self) -> str | None:
-        """The tool that it calls, if any."""
-        return None
-
-    @property
     def judges_items(self) -> bool:
         """Whether it gets each item of a list in turn, rather than the list as a whole."""
         return True
+
+    def looks_up(self, parameter: str) -> Mapping[str, Collection[str]]:
+        """The tools that it calls to judge `parameter`, each with the names of the arguments that it gives."""
+        return {}
 
     def shown(self) -> Json:
         """The keywords that show its constant bounds to the model. A `description` is added to the parameter's own."""

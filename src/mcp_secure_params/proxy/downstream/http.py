@@ -109,7 +109,7 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     # Some clients accept "*/*" and can read only JSON.
     channel = exchange if "text/event-stream" in headers.get("accept", "") else None
     exchange.may_stream = channel is not None
-    request = Request(message, caller, session, channel, headers, service.screen)
+    request = Request(message, caller, session, channel, headers, service.enforcement)
     request.work = exchange.task
     if session:
         await _answer_in_session(exchange, service, request, session)
@@ -148,8 +148,8 @@ async def _initialize(exchange: Exchange, service: Service, caller: Caller, mess
         introduction = dataclasses.replace(
             introduction, capabilities=without(introduction.capabilities, *QUESTIONS.values())
         )
-    session = Session(introduction, caller, service.screen)
-    request = Request(message, caller, session, None, exchange.headers, service.screen)
+    session = Session(introduction, caller, service.enforcement)
+    request = Request(message, caller, session, None, exchange.headers, service.enforcement)
     request.work = exchange.task
     headers = []
     try:
@@ -175,7 +175,7 @@ def _session(exchange: Exchange, service: Service, caller: Caller, id: str | int
 
 def _single_use_session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None) -> Session:
     """For one request of a client with no known capabilities. It shares the link of the modern clients."""
-    session = Session(Introduction(_legacy_version(exchange, id)), caller, service.screen)
+    session = Session(Introduction(_legacy_version(exchange, id)), caller, service.enforcement)
     session.link = service.links.main
     return session
 

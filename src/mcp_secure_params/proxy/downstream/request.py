@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.proxy.rules.screen import Screen
+from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
 from mcp_secure_params.transport.messages import Message
 from mcp_secure_params.upstream.eras import LOG_LEVEL, LOG_LEVELS, SUBSCRIPTION, with_meta
@@ -51,13 +52,19 @@ class Request:
         session: "Session | None",
         channel: Channel | None,
         headers: Mapping[str, str] | None,
-        screen: Screen,
+        enforcement: Enforcement,
     ) -> None:
         self.message = message
         self.id: str | int = message["id"]
         self.method: str = message["method"]
         self.params: Json = message.get("params") or {}
-        self.caller, self.session, self.channel, self.headers, self.screen = caller, session, channel, headers, screen
+        self.caller, self.session, self.channel, self.headers, self.enforcement = (
+            caller,
+            session,
+            channel,
+            headers,
+            enforcement,
+        )
 
     def __repr__(self) -> str:
         return f"Request({self.method!r})"
@@ -70,7 +77,7 @@ class Request:
         if message["method"] == "notifications/message" and not self.wants_log(message):
             return
         known = self.session.tasks if self.session else self.tasks
-        if (passed := for_client(message, self.screen, self.masker, known)) is None:
+        if (passed := for_client(message, self.enforcement, self.masker, known)) is None:
             return
         params = object_at(passed, "params")
         if passed["method"] == "notifications/progress":
@@ -97,13 +104,20 @@ class Request:
         return wanted in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(wanted) :]
 
 
-def for_client(message: Message, screen: Screen, masker: Masker | None, tasks: Mapping[str, Task]) -> Message | None:
+def for_client(
+    message: Message, enforcement: Enforcement, masker: Masker | None, tasks: Mapping[str, Task]
+) -> Message | None:
     """A server's request or notification as a client who owns `tasks` may see it, or None if it may not."""
     params = object_at(message, "params")
     task = tasks.get(task_id_in(params) or "")
     if task is None and message["method"].startswith("notifications/tasks"):
         return None
-    passed = screen.passed(message, task.masker if task else masker)
+    if task and message["method"].startswith("notifications/tasks"):
+        try:
+            message = {**message, "params": task.decision.finish_task(params)}
+        except Refusal:
+            return None  # the client gets that refusal when it asks for the task
+    passed = enforcement.passed(message, task.decision.masker if task else masker)
     if passed and params and tasks:
         passed["params"] = renamed(passed["params"], {id: each.sealed_id for id, each in tasks.items()})
     return passed

@@ -8,7 +8,7 @@ from collections import deque
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.request import Channel, Request, for_client
-from mcp_secure_params.proxy.rules.screen import Screen
+from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.task_ids import Task, renamed
 from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.upstream.eras import Introduction
@@ -24,8 +24,8 @@ MAX_TASKS = 256
 class Session:
     """It is a `Peer` and a `Watcher`."""
 
-    def __init__(self, introduction: Introduction, caller: Caller, screen: Screen) -> None:
-        self.introduction, self.caller, self._screen = introduction, caller, screen
+    def __init__(self, introduction: Introduction, caller: Caller, enforcement: Enforcement) -> None:
+        self.introduction, self.caller, self._enforcement = introduction, caller, enforcement
         self.link: Link | None = None
         self.requests: dict[str | int, Request] = {}
         self.tasks: dict[str, Task] = {}
@@ -65,7 +65,7 @@ class Session:
             self._backlog.append(message)
 
     def changed(self, message: Message) -> None:
-        passed = for_client(message, self._screen, None, self.tasks)
+        passed = for_client(message, self._enforcement, None, self.tasks)
         if passed and passed not in self._backlog:
             self._backlog.append(passed)
             self.flush()
@@ -76,11 +76,11 @@ class Session:
             self._flushing = asyncio.create_task(self._send_backlog())
 
     async def notify(self, message: Message) -> None:
-        if passed := for_client(message, self._screen, None, self.tasks):
+        if passed := for_client(message, self._enforcement, None, self.tasks):
             await self.send(passed)
 
     async def ask(self, message: Message, via: Request | None = None) -> Message:
-        passed = for_client(message, self._screen, via.masker if via else None, self.tasks)
+        passed = for_client(message, self._enforcement, via.masker if via else None, self.tasks)
         if passed is None:
             return cannot_ask("the proxy does not pass this method on")
         id = next(self._ids)

@@ -14,7 +14,7 @@ from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.session import Session
-from mcp_secure_params.proxy.rules.screen import Screen
+from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.transport.messages import decode, encode
 from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.eras import Introduction
@@ -30,8 +30,8 @@ MAX_ENDED = 10_000
 
 
 class Sessions:
-    def __init__(self, screen: Screen, sealer: Sealer) -> None:
-        self._screen, self._sealer = screen, sealer
+    def __init__(self, enforcement: Enforcement, sealer: Sealer) -> None:
+        self._enforcement, self._sealer = enforcement, sealer
         self._live: OrderedDict[str, Session] = OrderedDict()  # the longest unused first
         self._by_caller: dict[str, dict[str, None]] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
@@ -68,8 +68,8 @@ class Sessions:
             return None
         if name in self._ended:
             return None
-        introduction = Introduction(**decode(packed.encode(), self._screen.policy.limits.nesting)["params"])
-        session = Session(introduction, caller, self._screen)
+        introduction = Introduction(**decode(packed.encode(), self._enforcement.engine.limits.nesting)["params"])
+        session = Session(introduction, caller, self._enforcement)
         session.initialized = True
         self._keep(id, session)
         return session
@@ -81,7 +81,7 @@ class Sessions:
         await self._remove(id).close()
 
     def drop_idle(self) -> None:
-        oldest = time.monotonic() - self._screen.policy.limits.session_idle_seconds
+        oldest = time.monotonic() - self._enforcement.engine.limits.session_idle_seconds
         unused = itertools.takewhile(lambda id: self._live[id].used < oldest, self._live)
         for id in [id for id in unused if not self._live[id].busy]:
             self.discard(self._remove(id))
@@ -103,7 +103,7 @@ class Sessions:
         await self._closing.finish()
 
     def _keep(self, id: str, session: Session) -> None:
-        limits, caller = self._screen.policy.limits, session.caller.id
+        limits, caller = self._enforcement.engine.limits, session.caller.id
         own = self._by_caller.get(caller, {}) if caller else {}
         if len(own) >= limits.sessions_per_caller and not self._drop_first(own):
             raise Refusal(Reason.LIMIT, f"The caller is past the limit of {limits.sessions_per_caller} sessions")
@@ -128,4 +128,4 @@ class Sessions:
         return session
 
     def _context(self, caller: Caller) -> list[str | None]:
-        return ["session", self._screen.policy.settings.name, caller.id]
+        return ["session", self._enforcement.engine.setting.server, caller.id]

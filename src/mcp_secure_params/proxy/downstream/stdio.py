@@ -85,17 +85,19 @@ class StdioFrontend:
         else:
             session = None if is_modern(message) else self._session_for(message, service)
             request = self._requests[message["id"]] = Request(
-                message, ANONYMOUS, session, self._stdio, None, service.screen
+                message, ANONYMOUS, session, self._stdio, None, service.enforcement
             )
             request.work = self._background.start(self._answer(service, request))
             request.work.add_done_callback(lambda _: self._requests.pop(request.id, None))
 
     def _session_for(self, message: Message, service: Service) -> Session | None:
         if message["method"] == "initialize":
-            self._session = Session(introduction_in(object_at(message, "params")), ANONYMOUS, service.screen)
+            self._session = Session(introduction_in(object_at(message, "params")), ANONYMOUS, service.enforcement)
             self._session.stream = self._stdio
         elif self._session is None and message["method"] == "ping":
-            return Session(Introduction(), ANONYMOUS, service.screen)  # the one request that may come before initialize
+            return Session(
+                Introduction(), ANONYMOUS, service.enforcement
+            )  # the one request that may come before initialize
         return self._session
 
     async def _answer(self, service: Service, request: Request) -> None:

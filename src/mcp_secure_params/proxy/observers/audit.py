@@ -12,7 +12,7 @@ from pathlib import Path
 from mcp_secure_params.core.errors import Reason, Refusal, SettingsError
 from mcp_secure_params.core.limits import MIB
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.calls import CallRecord
 from mcp_secure_params.transport.messages import encode
 
 logger = logging.getLogger(__name__)
@@ -55,11 +55,11 @@ class AuditTrail:
                 logger.warning("the audit trail can be written again, and calls are accepted")
         return not self._backlog
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallRecord) -> None:
         if self._backlog and not self.healthy:
             raise Refusal(Reason.AUDIT_FAILED, "The audit trail cannot be written, so no call is accepted")
 
-    def end(self, call: Call, seconds: float) -> None:
+    def end(self, call: CallRecord, seconds: float) -> None:
         fingerprints = {}
         for name, value in call.values.items():
             is_short_text = type(value) is str and len(value) <= MAX_KEPT_LENGTH
@@ -70,9 +70,9 @@ class AuditTrail:
             "caller": call.caller.id,
             "server": call.server,
             "tool": call.tool,
-            "decision": "allowed" if call.forwarded else "refused",
+            "decision": "refused" if not call.forwarded else "would_refuse" if call.would_refuse else "allowed",
             "outcome": call.outcome,
-            "reason": call.reason,
+            "reason": call.reason or call.would_refuse,
             "duration_ms": round(seconds * 1000, 3),
             "secure": fingerprints,
             "overridden": call.overridden,

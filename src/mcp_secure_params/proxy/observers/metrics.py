@@ -4,7 +4,7 @@ import os
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
-from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.calls import CallRecord
 from mcp_secure_params.proxy.service import METRICS_VARIABLE
 
 # Each tool costs some twenty series, and a server may rename its tools without end.
@@ -51,11 +51,11 @@ class Metrics:
         # `labels` costs more than the counting does.
         self._series: dict[tuple[str, ...], tuple[Counter, Histogram | None]] = {}
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallRecord) -> None:
         self._begun.add(id(call))
         self._in_flight.set(len(self._begun))
 
-    def end(self, call: Call, seconds: float) -> None:
+    def end(self, call: CallRecord, seconds: float) -> None:
         self._begun.discard(id(call))
         self._in_flight.set(len(self._begun))
         tool = self._tool_label(call)
@@ -81,7 +81,7 @@ class Metrics:
             multiprocess.MultiProcessCollector(registry, directory)  # type: ignore[no-untyped-call]
         return generate_latest(registry), _CONTENT_TYPE
 
-    def _tool_label(self, call: Call) -> str:
+    def _tool_label(self, call: CallRecord) -> str:
         if call.tool is None:
             return ""
         if (call.server, call.tool) not in self._tools:

@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mcp_secure_params.core.errors import SettingsError
-from mcp_secure_params.proxy.calls import Call
+from mcp_secure_params.proxy.calls import CallRecord
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -34,7 +34,7 @@ class Tracing:
             raise SettingsError(f"cannot start tracing; check the OTEL_* variables: {error}") from None
         self._tracer = self._provider.get_tracer(SERVICE)
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: CallRecord) -> None:
         attributes = {
             "mcp.method.name": "tools/call",
             "gen_ai.operation.name": "execute_tool",
@@ -46,7 +46,7 @@ class Tracing:
         call.trace = {}
         _PROPAGATOR.inject(call.trace, set_span_in_context(call.span))
 
-    def end(self, call: Call, seconds: float) -> None:
+    def end(self, call: CallRecord, seconds: float) -> None:
         if call.span is None:  # another observer refused the call first
             self.begin(call)
         span = call.span
@@ -68,7 +68,7 @@ class Tracing:
         self._provider.shutdown()
 
 
-def _parent(call: Call) -> Context:
+def _parent(call: CallRecord) -> Context:
     # `_meta` is about this very call, while a header may be about a connection that a gateway made.
     for carrier in (call.params.get("_meta"), call.headers):
         if isinstance(carrier, dict) and "traceparent" in carrier:

@@ -79,7 +79,7 @@ class HeldCalls:
     async def notify(self, message: Message) -> None:
         if message["method"] == "notifications/message":
             request = next((each for each in self._in_flight() if each.wants_log(message)), None)
-            if request and (passed := request.screen.passed(message, None)):
+            if request and (passed := request.enforcement.passed(message, None)):
                 await request.notify(passed)
 
     async def ask(self, message: Message) -> Message:
@@ -112,14 +112,14 @@ class HeldCalls:
         except asyncio.CancelledError:
             self._drop(state)
             raise
-        seconds = request.screen.policy.limits.call_seconds
+        seconds = request.enforcement.engine.limits.call_seconds
         call.questions, call.timer = waiting, asyncio.get_running_loop().call_later(seconds, self._drop, state)
         asked = {key: without(each.message, "jsonrpc", "id") for key, each in waiting.items()}
         result = {"resultType": "input_required", "inputRequests": asked, "requestState": state}
         return {"jsonrpc": "2.0", "result": result}
 
     def _begin(self, request: Request, values: Json) -> tuple[str, _OpenCall]:
-        limit = request.screen.policy.limits.in_flight
+        limit = request.enforcement.engine.limits.in_flight
         if len(self._calls) >= limit:
             raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {limit} calls that wait for input")
         state, call = secrets.token_urlsafe(), _OpenCall(request, values)

@@ -4,11 +4,13 @@ import asyncio
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys
-from mcp_secure_params.core.protocol import Json, object_at
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, object_at, without
+from mcp_secure_params.policy.doors import FILTER_KEYS
+from mcp_secure_params.policy.side_requests import resource_bounds
+from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.tasks import Tasks
-from mcp_secure_params.proxy.rules.doors import FILTER_KEYS
 from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.upstream.eras import SUBSCRIPTION, with_meta
 from mcp_secure_params.upstream.handshake import OpenConnection
@@ -30,20 +32,25 @@ def graceful_end(request: Request) -> Message:
     return {"jsonrpc": "2.0", "result": {"resultType": "complete", "_meta": {SUBSCRIPTION: request.id}}}
 
 
-async def listen(request: Request, link: Link, tasks: Tasks) -> Message:
+async def listen(request: Request, view: View, link: Link, tasks: Tasks) -> Message:
     _LISTEN_KEYS.check(request.params)
     if not isinstance(wanted := request.params.get("notifications"), dict):
         raise Refusal(Reason.MALFORMED, "notifications must be an object")
     _FILTER_KEYS.check(wanted)
-    wanted = request.screen.policy.doors.filter(wanted)
+    wanted = view.engine.doors.filter(wanted)
+    if view.engine.policy.resources and "resourceSubscriptions" in wanted:
+        bounds, _ = await resource_bounds(view, request.params)
+        wanted["resourceSubscriptions"] = list(filter(bounds.admits, _strings(wanted, "resourceSubscriptions")))
     opened = await link.ready()
     if not opened.modern:
         return await _listen_to_legacy(request, link, opened, wanted)
     if "taskIds" in wanted:
-        own = [await tasks.open(request, link, id) for id in _strings(wanted, "taskIds")]
+        own = [await tasks.open(view, link, id) for id in _strings(wanted, "taskIds")]
         request.tasks = {task.upstream_id: task for task in own}
         wanted["taskIds"] = list(request.tasks)
-    response = await send_upstream(link, request, {**request.params, "notifications": wanted}, None)
+    response = await send_upstream(
+        link, request, {**without(request.params, SECURE_ARGUMENTS), "notifications": wanted}, None
+    )
     if "result" in response:
         response["result"] = with_meta(response["result"], {SUBSCRIPTION: request.id})
     return response

@@ -7,31 +7,32 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, TOOL_ERRORS, Reason, Refusal
 from mcp_secure_params.core.protocol import EXTENSION, IDENTIFIERS, Json, object_at, with_extensions, without
-from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.proxy.calls import Call, Observer
+from mcp_secure_params.policy.decision import Decision
+from mcp_secure_params.policy.side_requests import admit_side_request
+from mcp_secure_params.proxy.calls import CallRecord, Observer
 from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.enforcement import Enforcement
+from mcp_secure_params.proxy.relay.admitting import view_and_link
 from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.in_flight import InFlight
 from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.listening import listen
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.proxy.relay.tools import Tools
-from mcp_secure_params.proxy.rules.screen import Screen
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 from mcp_secure_params.upstream.background import report_bug
 from mcp_secure_params.upstream.eras import (
     LOG_LEVELS,
-    MAY_ASK_FOR_INPUT,
     MODERN,
-    NAMED_BY,
     SERVER_INFO,
     with_meta,
     without_meta,
     without_tasks,
 )
+from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.origin import current_origin
 
 # Each handler masks its own result. An error, or any other member of a response, is masked in one place.
@@ -40,12 +41,12 @@ _PLAIN_RESULT = frozenset({"jsonrpc", "id", "result"})
 
 class Relay:
     def __init__(
-        self, screen: Screen, links: Links, in_flight: InFlight, sealer: Sealer, observers: Sequence[Observer]
+        self, enforcement: Enforcement, links: Links, in_flight: InFlight, sealer: Sealer, observers: Sequence[Observer]
     ) -> None:
-        self.screen, self.links, self.in_flight = screen, links, in_flight
-        self._sealer, self._observers = sealer, observers
+        self.enforcement, self.links, self.in_flight = enforcement, links, in_flight
+        self._observers = observers
         self._tasks = Tasks(links, sealer)
-        self._tools = Tools(links, sealer, self._tasks)
+        self._tools = Tools(links, self._tasks)
         self._handlers: dict[str, Callable[[Request], Awaitable[Message]]] = {
             "initialize": self._introduce,
             "server/discover": self._introduce,
@@ -61,25 +62,25 @@ class Relay:
 
     async def answer(self, request: Request) -> Message:
         """The response to `request`. Cancelling the task that awaits it cancels the request."""
-        policy = self.screen.policy
-        call = Call(policy.settings.name, request.caller, request.params, request.headers, time.time())
+        engine = self.enforcement.engine
+        call = CallRecord(engine.setting.server, request.caller, request.params, request.headers, time.time())
         observers = self._observers if request.method == "tools/call" else ()
         started = time.perf_counter()
         current_origin.set(request)
         try:
-            self.in_flight.enter(request, policy.limits)
+            self.in_flight.enter(request, engine.limits)
             for observer in observers:
                 observer.begin(call)
             check_envelope(request)
             if request.method == "tools/call":
                 response = await self._tools.call(request, call)
             else:
-                policy.doors.check(request.method)
+                engine.doors.check(request.method)
                 response = await self._handlers.get(request.method, self._pass_on)(request)
             if "error" in response:
                 call.outcome = "error"
             if not _PLAIN_RESULT.issuperset(response):
-                masker = request.masker or policy.sources.masker
+                masker = request.masker or engine.masker
                 rest = masker.error(without(response, *_PLAIN_RESULT))
                 response = {key: response[key] for key in response if key in _PLAIN_RESULT} | rest
         except (Exception, asyncio.CancelledError) as error:
@@ -105,12 +106,12 @@ class Relay:
         elif method == "notifications/cancelled":
             cancel(session.requests, params)
         # A request without an id would skip the checks, and a shared server must not take one client for all.
-        elif method.startswith("notifications/") and self.screen.policy.doors.passes(method):
+        elif method.startswith("notifications/") and self.enforcement.engine.doors.passes(method):
             link = session.link
             if link and link.owner and link.opened and not link.opened.modern:
                 await link.opened.connection.send(message)
 
-    def _failed(self, request: Request, call: Call, error: BaseException) -> Message:
+    def _failed(self, request: Request, call: CallRecord, error: BaseException) -> Message:
         request.status = None
         if isinstance(error, asyncio.CancelledError):
             if request.interruption is None:
@@ -124,14 +125,14 @@ class Relay:
         call.outcome = "error"
         if isinstance(error, Refusal):
             call.reason = error.reason.value
-            if error.reason not in TOOL_ERRORS:
+            if error.reason not in TOOL_ERRORS or request.method != "tools/call":
                 return error_response(None, error.as_error())
             call.outcome = "tool_error"
             kind = {} if request.session else {"resultType": "complete"}
             return {"jsonrpc": "2.0", "result": {**error.as_tool_result(), **kind}}
         if isinstance(error, TransportError):
             call.reason = "upstream_failed"
-            message = "The server failed: " + (request.masker or self.screen.policy.sources.masker).text(str(error))
+            message = "The server failed: " + (request.masker or self.enforcement.engine.masker).text(str(error))
         else:
             report_bug(error)
             call.reason, message = "internal_error", "The proxy failed; its log says where"
@@ -142,8 +143,8 @@ class Relay:
         opened, session = await (await self.links.choose(request)).ready(), request.session
         offered = opened.capabilities if opened.modern == (session is None) else without_tasks(opened.capabilities)
         offered = {**offered, "extensions": without(object_at(offered, "extensions"), *IDENTIFIERS)}
-        capabilities = with_extensions(self.screen.policy.doors.capabilities(offered), EXTENSION)
-        result, info = self.screen.policy.sources.masker.message(
+        capabilities = with_extensions(self.enforcement.engine.doors.capabilities(offered), EXTENSION)
+        result, info = self.enforcement.engine.masker.message(
             [{**opened.result, "capabilities": capabilities}, opened.server_info]
         )
         if session is None:
@@ -171,24 +172,27 @@ class Relay:
 
     async def _subscribe(self, request: Request) -> Message:
         assert request.session
-        subscriptions = (await self.links.choose(request)).subscriptions
+        decision, link = await self._admitted(request)
+        subscriptions = link.subscriptions
         change = subscriptions.subscribe if request.method == "resources/subscribe" else subscriptions.unsubscribe
-        return await change(without_meta(request.params, "progressToken"), request.session)
+        return await change(without_meta(decision.params, "progressToken"), request.session)
 
     async def _listen(self, request: Request) -> Message:
-        return await listen(request, await self.links.choose(request), self._tasks)
+        return await listen(request, *await view_and_link(request, self.links), self._tasks)
 
     async def _pass_on(self, request: Request) -> Message:
-        policy, params, round = self.screen.policy, request.params, None
-        if request.caller.id and request.method in MAY_ASK_FOR_INPUT:
-            subject = [policy.settings.name, request.caller.id, params.get(NAMED_BY[request.method])]
-            round = Round(self._sealer, request.method, subject, {}, policy.limits)
-            params = round.open(params)
-        response = await send_upstream(await self.links.choose(request), request, params, self.links.held_calls)
+        decision, link = await self._admitted(request)
+        response = await send_upstream(link, request, decision.params, self.links.held_calls, decision.used)
         if (result := response.get("result")) is not None:
-            result = policy.sources.masker.message(result)
-            response["result"] = round.seal(result) if round else result
+            response["result"] = decision.finish(result)
         return response
+
+    async def _admitted(self, request: Request) -> tuple[Decision, Link]:
+        """The decision on a request that is not about tools, and the link to send it on."""
+        view, link = await view_and_link(request, self.links)
+        decision = await admit_side_request(view, request.method, request.params, link.catalogue)
+        request.masker = decision.masker
+        return decision, link if decision.scope == view.scope else await self.links.choose(request, decision.scope)
 
 
 def cancel(requests: Mapping[str | int, Request], params: Json) -> None:

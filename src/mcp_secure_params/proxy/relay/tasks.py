@@ -5,19 +5,22 @@ replica can mask the task's responses and check that the caller's token still gr
 """
 
 from contextlib import suppress
+from dataclasses import replace
 
-from mcp_secure_params.config.settings import Claim
 from mcp_secure_params.core.errors import Reason, Refusal
-from mcp_secure_params.core.names import ProtocolKeys, quote
-from mcp_secure_params.core.protocol import Json, object_at, without
+from mcp_secure_params.core.names import ProtocolKeys
+from mcp_secure_params.core.protocol import TASKS, Json, object_at, without
 from mcp_secure_params.core.sealing import Sealer
+from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.policy.decision import Decision
+from mcp_secure_params.policy.engine import Engine
+from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.relay.admitting import view_and_link
 from mcp_secure_params.proxy.relay.bridge import send_upstream
 from mcp_secure_params.proxy.relay.links import Links
-from mcp_secure_params.proxy.rules.ruled_tool import RuledTool
 from mcp_secure_params.proxy.task_ids import Task, renamed, task_id_in
 from mcp_secure_params.transport.messages import Message, TransportError, decode, encode
-from mcp_secure_params.upstream.eras import TASKS
 from mcp_secure_params.upstream.link import Link
 
 _TASK_KEYS = ProtocolKeys(["taskId", "inputResponses", "_meta"])
@@ -29,59 +32,55 @@ class Tasks:
     def __init__(self, links: Links, sealer: Sealer) -> None:
         self._links, self._sealer = links, sealer
 
-    def created(self, request: Request, result: Json, ruled: RuledTool, values: Json) -> Json:
+    def created(self, request: Request, result: Json, decision: Decision) -> Json:
         """The result of a call that made a task, as its client may see it."""
         if (upstream_id := task_id_in(result)) is None:
             raise TransportError("the server made a task without an id")
-        # Text and files are known to every replica, so they need not make the id longer.
-        carried = without(values, *(name for name, source in ruled.bind.items() if not isinstance(source, Claim)))
-        packed = encode({"jsonrpc": "2.0", "method": ruled.tool.name, "params": carried}).decode()
-        seconds = request.screen.policy.limits.task_seconds
-        sealed_id = self._sealer.seal([upstream_id, packed], _context(request), seconds)
-        task = Task(upstream_id, sealed_id, ruled, carried, request.screen.masker_for(ruled, values))
+        assert decision.operation
+        engine = request.enforcement.engine
+        # Only what the caller brought: text and files are known to every replica, and would make the id longer.
+        packed = encode({"jsonrpc": "2.0", "method": decision.operation.name, "params": decision.brought}).decode()
+        sealed_id = self._sealer.seal(
+            [upstream_id, packed], _context(engine, request.caller), engine.limits.task_seconds
+        )
         if request.session:
-            request.session.remember(task)
-        return renamed(task.masker.task(result), {upstream_id: sealed_id})
+            request.session.remember(Task(upstream_id, sealed_id, replace(decision, params={})))
+        return renamed(decision.finish_task(result), {upstream_id: sealed_id})
 
-    async def open(self, request: Request, link: Link, sealed_id: object) -> Task:
+    async def open(self, view: View, link: Link, sealed_id: object) -> Task:
         """The task that a client names. Raises a refusal unless it is that caller's."""
-        policy = request.screen.policy
-        upstream_id, packed = self._sealer.open(sealed_id, _context(request), "taskId")
-        call = decode(packed.encode(), policy.limits.nesting)
-        if (ruled := await policy.find(link.catalogue, call["method"])) is None:
-            raise Refusal(Reason.UNKNOWN_TOOL, f"The task's tool, {quote(call['method'])}, is no longer offered")
-        ruled.reauthorize(call["params"], request.caller)
-        masker = request.screen.masker_for(ruled, call["params"] | ruled.supply(request.caller))
-        return Task(upstream_id, str(sealed_id), ruled, call["params"], masker)
+        upstream_id, packed = self._sealer.open(sealed_id, _context(view.engine, view.context.caller), "taskId")
+        call = decode(packed.encode(), view.engine.limits.nesting)
+        operation = await view.find(call["method"], link.catalogue)
+        return Task(upstream_id, str(sealed_id), view.resume(operation, call["params"]))
 
     async def one(self, request: Request) -> Message:
         """`tasks/get`, `tasks/update`, `tasks/cancel` and `tasks/result`."""
         _TASK_KEYS.check(request.params)
-        link = await self._same_era(request)
+        view, link = await self._same_era(request)
         offered = object_at((await link.ready()).capabilities, "extensions")
         if request.session is None and TASKS in offered and TASKS not in object_at(request.capabilities, "extensions"):
             # The server would say this before it looked at the id.
             required: Json = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
             raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {TASKS}", required)
-        task = await self.open(request, link, request.params.get("taskId"))
-        request.masker = task.masker
+        task = await self.open(view, link, request.params.get("taskId"))
+        decision = task.decision
+        request.masker, link = decision.masker, await self._links.choose(request, decision.scope)
         if request.session:
             request.session.remember(task)
         response = await send_upstream(link, request, renamed(request.params, {task.sealed_id: task.upstream_id}), None)
+        is_outcome = request.method == "tasks/result"
         if (result := response.get("result")) is None:
+            if is_outcome:
+                decision.check_failure()
             return response
-        if request.method == "tasks/result":
-            masked = task.ruled.tool.mask_result(result, task.masker)
-        else:
-            masked = task.masker.task(result)
-            if outcome := object_at(result, "result"):
-                masked["result"] = task.ruled.tool.mask_result(outcome, task.masker)
+        masked = decision.finish(result) if is_outcome else decision.finish_task(result)
         return {**response, "result": renamed(masked, {task.upstream_id: task.sealed_id})}
 
     async def list(self, request: Request) -> Message:
         """The session's own tasks, in one page: a cursor into a shared list would tell of other callers' tasks."""
         assert request.session
-        link, own = await self._same_era(request), []
+        (view, link), own = await self._same_era(request), []
         params = without(request.params, "cursor")
         for _ in range(MAX_LIST_PAGES):
             response = await send_upstream(link, request, params, None)
@@ -90,19 +89,19 @@ class Tasks:
             for listed in page.get("tasks") or ():
                 if isinstance(listed, dict) and (task := request.session.tasks.get(task_id_in(listed) or "")):
                     with suppress(Refusal):
-                        task.ruled.reauthorize(task.values, request.caller)
-                        own.append(renamed(task.masker.task(listed), {task.upstream_id: task.sealed_id}))
+                        decision = (await self.open(view, link, task.sealed_id)).decision
+                        own.append(renamed(decision.finish_task(listed), {task.upstream_id: task.sealed_id}))
             if page.get("nextCursor") is None:
                 return {"jsonrpc": "2.0", "result": {"tasks": own}}
             params = {**params, "cursor": page["nextCursor"]}
         raise Refusal(Reason.LIMIT, f"The server's list of tasks is past the limit of {MAX_LIST_PAGES} pages")
 
-    async def _same_era(self, request: Request) -> Link:
-        link = await self._links.choose(request)
+    async def _same_era(self, request: Request) -> tuple[View, Link]:
+        view, link = await view_and_link(request, self._links)
         if (await link.ready()).modern != (request.session is None):
             raise Refusal(Reason.CLOSED_METHOD, "Tasks need the client and the server to be of one era")
-        return link
+        return view, link
 
 
-def _context(request: Request) -> list[str | None]:
-    return ["task", request.screen.policy.settings.name, request.caller.id]
+def _context(engine: Engine, caller: Caller) -> list[str | None]:
+    return ["task", engine.setting.server, caller.id]

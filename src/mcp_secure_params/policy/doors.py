@@ -1,12 +1,11 @@
-"""Side doors: features that can name another tenant and that no rule covers. They are closed until allowed."""
+"""Side doors: features that can name another tenant. They are closed until a policy opens them."""
 
-from collections.abc import Collection
-
-from mcp_secure_params.config.settings import SIDE_DOORS
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import fold, quote
-from mcp_secure_params.core.protocol import Json, object_at, without
-from mcp_secure_params.upstream.eras import TASKS
+from mcp_secure_params.core.protocol import TASKS, Json, object_at, without
+from mcp_secure_params.policy.policy import Policy
+
+SIDE_DOORS = ("resources", "prompts", "completions")
 
 _OPEN, _UNKNOWN = "", "all"
 _DOOR_OF = {
@@ -37,8 +36,15 @@ FILTER_KEYS = tuple(_FILTER_DOOR)
 
 
 class Doors:
-    def __init__(self, allow: Collection[str]) -> None:
-        self._open = {_OPEN, *allow, *(SIDE_DOORS if _UNKNOWN in allow else ())}
+    """The methods that pass: those that `allow` opens, and those that `resources` and `prompts` have rules for."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.allowed = policy.allow.union(SIDE_DOORS if _UNKNOWN in policy.allow else ())
+        self._open = {_OPEN, *self.allowed}
+        if policy.resources:
+            self._open |= {"resources", "completions"}
+        if policy.prompts:
+            self._open |= {"prompts", "completions"}
         self.closed = [door for door in SIDE_DOORS if door not in self._open]
         self.unknown_pass = _UNKNOWN in self._open
 

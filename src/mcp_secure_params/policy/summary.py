@@ -1,0 +1,82 @@
+"""Sums up what a policy does to a server's tools, in the lines that a proxy prints when it starts."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from mcp_secure_params.core.names import quote
+from mcp_secure_params.core.suggestions import some_of
+from mcp_secure_params.policy.engine import Closure, Engine, Verdict
+from mcp_secure_params.policy.rules.never import NEVER
+
+# A summary names this many tools of a kind, and counts the rest.
+NAMED_TOOLS = 5
+# It gives this many tools' reasons for being hidden.
+NAMED_PROBLEMS = 20
+
+_CLOSED = {
+    Closure.HIDDEN: "hidden: {tools}",
+    Closure.NOT_IN_ONLY: "closed, as not listed under only: {tools}",
+    Closure.NOT_READ_ONLY: "closed, as not marked read-only: {tools}",
+    Closure.REQUIRES_NEVER: "closed, as they require a parameter that is `never`: {tools}",
+    Closure.OUTSIDE_SCOPE: "closed, as outside the scope: {tools} (--free TOOL opens one, and --allow tools all)",
+}
+
+
+def summary(engine: Engine, verdicts: Sequence[Verdict]) -> list[str]:
+    """The lines, which hold no value."""
+    lines = [*_mode(engine), *_parameters(verdicts), *_closed(engine, verdicts), *_warnings(verdicts)]
+    return [engine.masker.listing(line) for line in lines]
+
+
+def count_of_tools(count: int) -> str:
+    return "1 tool" if count == 1 else f"{count} tools"
+
+
+def mentions(text: object, name: str) -> bool:
+    """Whether `text`, which the model sees, has `name` as a word."""
+    return isinstance(text, str) and re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text) is not None
+
+
+def _mode(engine: Engine) -> Iterator[str]:
+    if made_for := engine.policy.made_for:
+        yield f"the profile {made_for.name} applies (--profile none turns it off)"
+    if engine.policy.observe:
+        yield "warning: observe is on, so what confine, keep and the scope would refuse is only logged"
+
+
+def _parameters(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for operation in filter(None, (verdict.operation for verdict in verdicts)):
+        from_host = sorted(operation.tool.secure.names) if operation.tool.secure else []
+        confined = {each.path.name: None for each in operation.confined if NEVER not in each.confinement.rules}
+        counts.update(f"{name} is bound" for name in operation.bound)
+        counts.update(f"{name} comes from the host" for name in from_host)
+        counts.update(f"{name} is confined" for name in confined)
+        counts.update(["results are checked"] if operation.rules.keep else [])
+    yield from (f"{what} on {count_of_tools(count)}" for what, count in counts.items())
+
+
+def _closed(engine: Engine, verdicts: Sequence[Verdict]) -> Iterator[str]:
+    for closure, line in _CLOSED.items():
+        if closed := [each for each in verdicts if each.closure is closure]:
+            tools = some_of(sorted(each.name for each in closed), NAMED_TOOLS)
+            yield ("would be " if closed[0].operation else "") + line.format(tools=tools)
+    if not engine.doors.unknown_pass:
+        yield f"closed: {', '.join([*engine.doors.closed, 'unknown methods'])} (--allow opens them)"
+
+
+def _warnings(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    unsafe = [verdict for verdict in verdicts if verdict.problem]
+    for verdict in unsafe[:NAMED_PROBLEMS]:
+        yield f"warning: hiding {quote(verdict.name)}: {verdict.problem}"
+    if rest := unsafe[NAMED_PROBLEMS:]:
+        yield f"warning: hiding {count_of_tools(len(rest))} more"
+
+    telling: dict[str, list[str]] = {}
+    for operation in filter(None, (verdict.operation for verdict in verdicts)):
+        for name in sorted({*operation.pins, *operation.own_secure}):
+            if mentions(operation.tool.definition.get("description"), name):
+                telling.setdefault(name, []).append(operation.name)
+    for name, tools in telling.items():
+        yield f"warning: the model can read the name {name} in the description of {some_of(tools, NAMED_TOOLS)}"

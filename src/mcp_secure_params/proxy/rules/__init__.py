@@ -1,1 +1,0 @@
-"""One server's rules: what they make of each tool, where their values come from, and what is masked."""
