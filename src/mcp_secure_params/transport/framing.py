@@ -9,6 +9,7 @@ BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _EDGE_BYTES = 200
 # The memory that a line takes beside its bytes.
 _LINE_BYTES = 48
+_RETURN = ord("\r")
 _ID = rb'"id"\s*:\s*(-?[0-9]{1,18}|"[^"\\]*")\s*'
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"\s*'
 _ID_FIRST = re.compile(rb"\s*\{\s*(?:(?:" + _VERSION + rb'|"method"\s*:\s*"[^"\\]*"\s*),\s*)*' + _ID + rb",")
@@ -113,8 +114,10 @@ class Events:
         skip_newline, self._after_return = self._after_return, chunk.endswith(b"\r")
         if skip_newline:
             chunk = chunk.removeprefix(b"\n")
+        if _RETURN in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         events = []
-        for line in self._lines.feed(chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+        for line in self._lines.feed(chunk):
             if isinstance(line, Oversized):
                 raise TooLarge
             if self._first_line:

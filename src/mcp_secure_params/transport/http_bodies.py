@@ -20,9 +20,9 @@ _GZIP_OR_ZLIB, _RAW_DEFLATE = zlib.MAX_WBITS | 32, -zlib.MAX_WBITS
 
 async def json_body(response: Response, max_bytes: int, hold: Hold) -> bytes:
     """The whole body, which is UTF-8 whatever its header says (RFC 8259, section 11). Raises TooLarge or OverBudget."""
-    is_small = response.complete and response.unread <= min(max_bytes, UNCOUNTED_BYTES)
+    is_small = response.complete and response.unread <= UNCOUNTED_BYTES and response.unread <= max_bytes
     if is_small and "content-encoding" not in response.headers:
-        return (await response.read()).removeprefix(BYTE_ORDER_MARK)
+        return response.take().removeprefix(BYTE_ORDER_MARK)
     if int(response.headers.get("content-length", 0)) > max_bytes:
         raise TooLarge
     chunks, size = [], 0
@@ -38,7 +38,8 @@ async def json_body(response: Response, max_bytes: int, hold: Hold) -> bytes:
 
 def event_chunks(response: Response) -> AsyncIterator[bytes]:
     """An event stream in UTF-8. The SDK's client honours a charset here, although the standard has only the one."""
-    chunks, charset = _plain_chunks(response), _CHARSET.search(response.headers["content-type"])
+    chunks, kind = _plain_chunks(response), response.headers["content-type"]
+    charset = _CHARSET.search(kind) if ";" in kind else None
     if charset is None or charset[1].lower() == "utf-8":
         return chunks
     try:
@@ -67,7 +68,7 @@ class _Chunks:
         return self
 
     async def __anext__(self) -> bytes:
-        if chunk := await self._response.read():
+        if chunk := self._response.take() or await self._response.read():
             return chunk
         raise StopAsyncIteration
 

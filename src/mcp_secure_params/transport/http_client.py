@@ -19,7 +19,7 @@ from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, 
 from mcp_secure_params.transport.framing import Events, TooLarge
 from mcp_secure_params.transport.http_bodies import event_chunks, json_body
 from mcp_secure_params.transport.http_pool import Endpoint, Response
-from mcp_secure_params.transport.memory import UNCOUNTED_BYTES, Hold, OverBudget, request_hold
+from mcp_secure_params.transport.memory import UNCOUNTED_BYTES, Hold, OverBudget, RequestHold, request_hold
 from mcp_secure_params.transport.messages import (
     BrokenOff,
     Message,
@@ -30,7 +30,7 @@ from mcp_secure_params.transport.messages import (
     encode,
     plain_id,
 )
-from mcp_secure_params.transport.pacing import decode_paced, encode_paced, serving_large_message
+from mcp_secure_params.transport.pacing import LARGE_BYTES, decode_paced, encode_paced
 from mcp_secure_params.transport.targets import Url
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class AwaitedResponse:
     id: str | int | None = None
     """The id of the request, if a response is due."""
     opens_session: bool = False
+    served: RequestHold | None = None
+    """The hold of the client's request, which the response counts against."""
     last_event_id: str | None = None
     retry_seconds: float = RESUME_SECONDS
 
@@ -103,9 +105,10 @@ class HttpConnection:
         self, message: Message, headers: Mapping[str, str] | None = None, receiver: Receiver | None = None
     ) -> Reply:
         stream = AwaitedResponse(receiver or self._receiver, plain_id(message["id"]), message["method"] == "initialize")
-        body = await encode_paced(message) if serving_large_message() else encode(message)
-        if len(body) > UNCOUNTED_BYTES and (hold := request_hold()):
-            hold.grow(len(body))
+        served = stream.served = request_hold()
+        body = await encode_paced(message) if served and served.size > LARGE_BYTES else encode(message)
+        if served and len(body) > UNCOUNTED_BYTES:
+            served.grow(len(body))
         try:
             reply = await self._exchange("POST", stream, headers, body)
         except TransportError as error:
@@ -181,16 +184,15 @@ class HttpConnection:
         body: bytes | bytearray = b"",
     ) -> Reply | None:
         """One HTTP request. The response that `stream` waits for, if it came."""
-        served = request_hold()
-        hold = Hold(served.owner if served else self)
+        hold = Hold(stream.served.owner if stream.served else self)
         try:
             response, done = await self._fetch(verb, stream, headers, body), False
             try:
                 reply, done = await self._read(response, verb, stream, hold), True
             finally:
                 response.release(linger=done)
-            if reply:
-                hold.pass_to(served)
+            if reply and hold.size:
+                hold.pass_to(stream.served)
             return reply
         except OverBudget:
             raise
@@ -212,7 +214,8 @@ class HttpConnection:
         headers = {**self.headers, **headers} if headers else self.headers
         endpoint, cookies = self._endpoint, self._cookies
         for _ in range(MAX_REDIRECTS + 1):
-            response = await endpoint.fetch(verb, _with_cookies(headers, cookies, endpoint.url), body)
+            sent = _with_cookies(headers, cookies, endpoint.url) if cookies else headers
+            response = await endpoint.fetch(verb, sent, body)
             # After another status a POST would turn into a GET, and lose its message.
             redirects = response.status in (307, 308) or (verb == "GET" and response.status in (301, 302, 303))
             set_cookie = response.headers.get("set-cookie")
@@ -280,7 +283,7 @@ class HttpConnection:
 
 def _reply(response: Response, message: Message, stream: AwaitedResponse) -> Reply:
     """`message`, unless it may be the response to another call, and so hold another caller's data."""
-    if (id := plain_id(message.get("id"))) != stream.id:
+    if message.get("id") != stream.id and (id := plain_id(message.get("id"))) != stream.id:
         response.distrust()
         # A server that refuses a request unread cannot name its id, and sends null, 0 or a word. Ours count from 1.
         if "error" not in message or (type(id) is int and id > 0):
@@ -308,7 +311,7 @@ def _updated(cookies: "Cookies | None", url: str, set_cookie: str) -> "Cookies":
     return (cookies or Cookies()).updated(url, set_cookie)
 
 
-def _with_cookies(headers: Mapping[str, str], cookies: "Cookies | None", url: str) -> Mapping[str, str]:
-    if cookies is None or not (kept := cookies.header(url)):
+def _with_cookies(headers: Mapping[str, str], cookies: "Cookies", url: str) -> Mapping[str, str]:
+    if not (kept := cookies.header(url)):
         return headers
     return {**headers, "cookie": f"{headers['cookie']}; {kept}" if "cookie" in headers else kept}

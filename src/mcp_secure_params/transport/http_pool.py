@@ -39,7 +39,7 @@ _KEEP_ALIVE_TIMEOUT = re.compile(r"timeout\s*=\s*([0-9]{1,9})", re.IGNORECASE)
 class Response:
     """A response that is arriving. It must be released."""
 
-    __slots__ = ("_chunks", "_connection", "complete", "headers", "status", "unread")
+    __slots__ = ("_connection", "chunks", "complete", "headers", "status", "unread")
 
     def __init__(self, connection: "_PooledConnection") -> None:
         self._connection = connection
@@ -47,19 +47,19 @@ class Response:
         self.headers: dict[str, str] = {}
         """By lower-case name. Of a repeated header the last counts, except that Set-Cookie has a line for each."""
         self.complete = False
-        self._chunks: list[bytes] = []
+        self.chunks: list[bytes] = []
         self.unread = 0
-
-    def add(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-        self.unread += len(chunk)
 
     async def read(self) -> bytes:
         """The next part of the body, which is empty at the end."""
-        while not self._chunks and not self.complete:
+        while not self.chunks and not self.complete:
             await self._connection.more()
-        data = b"".join(self._chunks)
-        self._chunks, self.unread = [], 0
+        return self.take()
+
+    def take(self) -> bytes:
+        """What has arrived of the body and has not been taken yet."""
+        data = b"".join(self.chunks)
+        self.chunks, self.unread = [], 0
         if self._connection.paused:
             self._connection.resume()
         return data
@@ -76,7 +76,7 @@ class Response:
 
     def release(self, *, linger: bool = False) -> None:
         """Keep the connection if the response is complete, or with `linger` soon will be. Otherwise hang up."""
-        self._chunks = []
+        self.chunks = []
         self._connection.release(linger)
 
     def distrust(self) -> None:
@@ -171,13 +171,14 @@ class _PooledConnection(asyncio.Protocol):
         assert self._response
         if (status := self._parser.get_status_code()) >= 200:
             self._response.status = status
-        if timeout := _KEEP_ALIVE_TIMEOUT.search(self._response.headers.get("keep-alive", "")):
+        if (hint := self._response.headers.get("keep-alive")) and (timeout := _KEEP_ALIVE_TIMEOUT.search(hint)):
             seconds = min(int(timeout[1]), MAX_IDLE_SECONDS)
             self._idle_seconds = max(seconds - IDLE_MARGIN_SECONDS, seconds / 2)
 
     def on_body(self, chunk: bytes) -> None:
         if self._response and self._linger is None:
-            self._response.add(chunk)
+            self._response.chunks.append(chunk)
+            self._response.unread += len(chunk)
             if self._response.unread > MAX_UNREAD_BYTES and not self.paused:
                 self.paused = True
                 self.transport.pause_reading()
@@ -268,16 +269,25 @@ class Endpoint:
         if origin.proxy and not origin.secure:
             self._target = f"http://{origin.authority}{self._target}"
             self._headers |= basic_credentials("proxy-authorization", origin.proxy)
+        self._last_headers: dict[str, str] | None = None
+        self._last_lines = ""
 
     async def fetch(self, verb: str, headers: Mapping[str, str], body: bytes | bytearray = b"") -> Response:
         """The response, once its headers are here. It must be released. The names of `headers` are in lower case."""
-        headers = {**self._headers, **headers, "content-length": str(len(body))}
-        lines = "\r\n".join(map(": ".join, headers.items()))
-        if not (lines.isascii() and lines.count("\n") == lines.count("\r") == len(headers) - 1):
-            raise TransportError("cannot be sent a header that is not one line of ASCII")
+        if headers != self._last_headers:  # calls of one tool have the same, and writing them out takes a while
+            self._last_lines, self._last_headers = _header_lines({**self._headers, **headers}), dict(headers)
+        head = f"{verb} {self._target} HTTP/1.1\r\n{self._last_lines}\r\ncontent-length: {len(body)}\r\n\r\n"
         connection = self._pool.take() or await self._pool.connect()
-        return await connection.exchange(f"{verb} {self._target} HTTP/1.1\r\n{lines}\r\n\r\n".encode() + body)
+        return await connection.exchange(head.encode() + body)
 
     def close(self) -> None:
         """Close the idle connections."""
         self._pool.close_idle()
+
+
+def _header_lines(headers: dict[str, str]) -> str:
+    headers.pop("content-length", None)
+    lines = "\r\n".join(map(": ".join, headers.items()))
+    if not (lines.isascii() and lines.count("\n") == lines.count("\r") == len(headers) - 1):
+        raise TransportError("cannot be sent a header that is not one line of ASCII")
+    return lines

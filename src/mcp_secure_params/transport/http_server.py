@@ -114,6 +114,7 @@ class _AcceptedConnection(asyncio.Protocol):
         self._in_head = self._paused = False
         self._last = False
         """Whether the connection closes after this request."""
+        self._headers: dict[str, str] = {}
         self._hold = RequestHold()
         self.backlog = Hold()
         self._head_bytes = 0
@@ -157,7 +158,7 @@ class _AcceptedConnection(asyncio.Protocol):
             # A request sent before the last is answered is not served. Closing tells the client to send it again.
             self._last = True
             raise httptools.HttpParserError
-        self._url, self._headers, self._hold = b"", dict[str, str](), RequestHold()
+        self._url, self._headers, self._hold = b"", {}, RequestHold()
         self._since, self.arriving, self._in_head = self._server.now, True, True
 
     def on_url(self, part: bytes) -> None:
@@ -179,7 +180,8 @@ class _AcceptedConnection(asyncio.Protocol):
             return
         self.takes_chunks = parser.get_http_version() == "1.1"
         self._last = not (self.takes_chunks and parser.should_keep_alive())
-        path = unquote(self._url.partition(b"?")[0].decode("latin-1"))
+        path = self._url.partition(b"?")[0].decode("latin-1")
+        path = unquote(path) if "%" in path else path
         exchange = self._exchange = Exchange(self, parser.get_method().decode(), path, self._headers, self._hold)
         exchange.task = self._server.loop.create_task(self._serve(exchange))
 

@@ -52,10 +52,10 @@ BUDGET = MemoryBudget(DEFAULT_BYTES)
 class Hold:
     """A part of the budget. `owner` is None for callers who have shown no token."""
 
-    __slots__ = ("owner", "size")
+    size = 0
 
     def __init__(self, owner: Hashable = None) -> None:
-        self.owner, self.size = owner, 0
+        self.owner = owner
 
     def check(self, more: int) -> None:
         """Raises OverBudget if `more` bytes would not fit."""
@@ -76,11 +76,13 @@ class Hold:
             self.size = size
 
     def release(self) -> None:
-        self.resize(0)
+        if self.size:
+            self.resize(0)
 
-    def pass_to(self, other: "Hold | None") -> None:
+    def pass_to(self, other: "RequestHold | None") -> None:
         """Let `other` hold these bytes instead. Raises OverBudget if they do not fit there."""
-        if (size := self.size) and other:
+        if other and not other.closed:
+            size = self.size
             self.release()
             other.grow(size)
 
@@ -94,10 +96,7 @@ class Hold:
 class RequestHold(Hold):
     """What one client's request holds, with the replies to it, until it has been answered."""
 
-    __slots__ = ("closed",)
-
-    def __init__(self) -> None:
-        self.owner, self.size, self.closed = None, 0, False
+    closed = False
 
     def close(self) -> None:
         self.closed = True
@@ -108,7 +107,7 @@ class RequestHold(Hold):
 SERVING: ContextVar[RequestHold | None] = ContextVar("serving", default=None)
 
 
-def request_hold() -> Hold | None:
+def request_hold() -> RequestHold | None:
     """The hold of the client's request that this task works for. A task that a request began may outlive it."""
     hold = SERVING.get()
     return None if hold is None or hold.closed else hold

@@ -13,7 +13,14 @@ from dataclasses import dataclass
 from mcp_secure_params.transport.child import CHUNK_BYTES, GRACE_SECONDS, Child
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, Reply
 from mcp_secure_params.transport.framing import BYTE_ORDER_MARK, Lines, Oversized
-from mcp_secure_params.transport.memory import ORDINARY_BYTES, UNCOUNTED_BYTES, Hold, OverBudget, request_hold
+from mcp_secure_params.transport.memory import (
+    ORDINARY_BYTES,
+    UNCOUNTED_BYTES,
+    Hold,
+    OverBudget,
+    RequestHold,
+    request_hold,
+)
 from mcp_secure_params.transport.messages import Message, MessageError, TransportError, encode, plain_id
 from mcp_secure_params.transport.pacing import decode_paced, encode_paced, serving_large_message
 from mcp_secure_params.transport.targets import Command
@@ -33,7 +40,7 @@ class _Waiting:
     """A request that has been sent, and the hold that its reply counts against."""
 
     response: asyncio.Future[Message]
-    hold: Hold | None
+    hold: RequestHold | None
 
 
 class StdioConnection:
@@ -47,7 +54,7 @@ class StdioConnection:
         self._command, self._receiver, self._log = command, receiver, log
         self._max_bytes, self._max_nesting = max_bytes, max_nesting
         self._waiting: dict[str | int, _Waiting] = {}
-        self._unread_input, self._unfinished_line = Hold(self), Hold(self)
+        self._unread_input, self._unfinished_line, self._delivering = Hold(self), Hold(self), Hold(self)
         self._large_replies: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
@@ -150,8 +157,8 @@ class StdioConnection:
                 if isinstance(line, Oversized):
                     self._refuse(line.id, cause)
                     cause = too_large
-                else:
-                    await self._take_line(line.removeprefix(BYTE_ORDER_MARK))
+                elif len(line) <= ORDINARY_BYTES or not self._deliver_aside(line):
+                    await self._deliver(line, self._delivering)
             try:
                 if (held := lines.held) > UNCOUNTED_BYTES:
                     self._unfinished_line.grow(held - self._unfinished_line.size)
@@ -164,25 +171,25 @@ class StdioConnection:
                 self._closing.set()
                 return
 
-    async def _take_line(self, line: bytes) -> None:
-        waiting = self._waiting.get(plain_id(Oversized.of(line).id)) if len(line) > ORDINARY_BYTES else None
-        if waiting is None:
-            await self._deliver(line, Hold(self))
-            return
-        # Decoding may take seconds, and the replies to other callers are behind this one in the pipe.
+    def _deliver_aside(self, line: bytes) -> bool:
+        """Leave `line` to a task of its own, if it is a reply: other callers' replies are behind it in the pipe."""
+        if (waiting := self._waiting.get(plain_id(Oversized.of(line).id))) is None:
+            return False
         task = asyncio.create_task(self._deliver(line, Hold(waiting.hold.owner if waiting.hold else self)))
         self._large_replies.add(task)
         task.add_done_callback(self._large_replies.discard)
+        return True
 
     async def _deliver(self, line: bytes, hold: Hold) -> None:
         try:
             if len(line) > UNCOUNTED_BYTES:
                 hold.grow(len(line))
-            message = await decode_paced(line, self._max_nesting, hold, lenient=True)
+            message = await decode_paced(line.removeprefix(BYTE_ORDER_MARK), self._max_nesting, hold, lenient=True)
             if "method" in message:
                 await self._receiver(message)
             elif (waiting := self._waiting.get(plain_id(message.get("id")))) and not waiting.response.done():
-                hold.pass_to(waiting.hold)
+                if hold.size:
+                    hold.pass_to(waiting.hold)
                 waiting.response.set_result(message)
         except OverBudget as error:
             self._refuse(Oversized.of(line).id, str(error))

@@ -56,7 +56,8 @@ class Rejection(Exception):
 
 async def serve(exchange: Exchange, service: Service, caller: Caller, *, sticky: bool) -> None:
     """`sticky` is whether a client's next request is sure to reach this process. Raises Rejection."""
-    exchange.hold.set_owner(caller.id)
+    if caller.id:
+        exchange.hold.set_owner(caller.id)
     try:
         if exchange.verb == "POST":
             await _post(exchange, service, caller, sticky)
