@@ -137,6 +137,8 @@ def test_each_hosts_entry_is_reached_as_that_host_would(monkeypatch, tmp_path):
             '\n[mcp_servers.a]\ncommand = "s"\nargs = "CANARY"',
             "toml:2:1: a.args: expected a list",
         ),
+        ("config.toml", "```toml\n" + CODEX["url"], "Markdown"),
+        ("config.toml", CODEX["url"].replace("\n", "\r"), "CR alone"),
         ("config.toml", '[mcpServers.a]\ncommand = "s"', "lists no server"),
         ("config.toml", CODEX["token"].replace("'T'", "'CANARY'"), "must name a variable that is set"),
         ("settings.json", '{"context_servers": {"a": {"settings": {}}}}', "extension"),

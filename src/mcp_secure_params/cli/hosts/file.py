@@ -64,6 +64,8 @@ class HostFile:
         """Reads the file, unless given the `text` that it is to have."""
         self.path = path
         self.text = read_text(path, MAX_SIZE, verbatim=True) if text is None else text
+        if not self.text.strip():
+            raise UsageError(f"{path} is empty")
         self.is_toml = path.suffix.lower() == ".toml"
         self._entries = list(_entries(self._root()))
         if not self._entries:

@@ -37,6 +37,10 @@ def _hint(text: str, error: ParseError) -> str:
     line = "".join(text.splitlines()[error.line - 1 : error.line])
     if re.search("[\u2018\u201c\u201d\u00a0\u200b]", line):
         return "this line has a curly quote or an invisible character"
+    if line.startswith("```"):
+        return "remove the ``` lines of the Markdown"
+    if re.search("\r(?!\n)", text):
+        return "end the lines with LF or CRLF, not with CR alone"
     if "already exists" in str(error):
         return "a key or a table stands twice"
     return "put text that has backslashes in single quotes" if "\\" in line else "look for a missing quote or bracket"
