@@ -283,6 +283,10 @@ def test_a_cte_does_not_hide_the_target_of_a_change(change):
     assert "'secret'" in rule.refusal(f"with secret as (select 1) {change}")
 
 
+def test_built_in_types_need_no_listing():
+    assert judge("postgres").sent("select 'a'::tsquery, '1'::interval day, interval '1-2' year to month, '{}'::int[]")
+
+
 def test_functions_and_types_can_be_added():
     rule = judge("postgres", functions=["Similarity", "reports.top", "mood"])
     assert rule.sent("select SIMILARITY('a', 'b'), 'ok'::mood from reports.top(3)")

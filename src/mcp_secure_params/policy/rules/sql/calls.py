@@ -22,8 +22,8 @@ def check_calls(statement: Statement, listed: Collection[str]) -> None:
     called = list(_before_brackets(statement))
     if dialect is POSTGRES:
         called += _after_dots(statement, sources)
-        for name in _unusual_types(statement):
-            if name not in extra:
+        for name in _types(statement):
+            if name not in POSTGRES_TYPES and name not in extra:
                 raise OutOfBounds(f"uses the type {quote(name)}, which is not allowed")
     # In SQLite, `FROM upper('x')` searches a virtual table of that name, so fewer functions may stand there.
     for names, harmless in ((called, dialect.functions), (map(_source_name, sources), dialect.table_functions)):
@@ -112,10 +112,13 @@ def _columns_by_alias(statement: Statement, sources: list[exp.Expr]) -> dict[str
     return columns
 
 
-def _unusual_types(statement: Statement) -> Iterator[str]:
-    """The types that may read PostgreSQL's catalogue: `regclass` and its kind, and a table's own row type."""
+def _types(statement: Statement) -> Iterator[str]:
+    """The name of each type. Some read PostgreSQL's catalogue: `regclass` and its kind, and a table's row type."""
     for node in statement.nodes:
         if isinstance(node, exp.DataType):
-            kind = node.this.name if isinstance(node.this, exp.DType) else type(node.this).__name__
-            if kind.lower() not in POSTGRES_TYPES:
-                yield _folded(node.sql(POSTGRES.name) if kind in ("USERDEFINED", "str") else kind)
+            if isinstance(node, exp.IntervalSpan) or isinstance(node.this, exp.Interval):
+                yield "interval"
+            elif isinstance(node.this, exp.DType) and node.this is not exp.DType.USERDEFINED:
+                yield node.this.name.lower()
+            else:
+                yield _folded(node.sql(POSTGRES.name))

@@ -1,4 +1,4 @@
-"""Built-in functions that compute a result from their arguments, the clock or chance alone.
+"""Built-in functions that compute a result from their arguments, the clock, chance or the version alone.
 
 None reads a table, a file or a setting, runs SQL, sleeps, takes a lock or changes anything. Each database has its own
 list, since a name that is built into one may be a user's function in another.
@@ -13,7 +13,7 @@ KEYWORDS = _names("""
     select distinct all from join lateral on using where by having limit offset union intersect except as materialized
     and or not in exists any some between like ilike is escape case when then else over filter group values row array
     set returning conflict cast rollup cube sets zone to for interval first next div mod xor regexp glob
-    system bernoulli repeatable
+    of system bernoulli repeatable
 """)
 """Words that are syntax, and no function's name, when they come before a `(`."""
 
@@ -40,7 +40,7 @@ POSTGRES_FUNCTIONS = (_COMMON | POSTGRES_TABLE_FUNCTIONS) | _names("""
     regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy stddev stddev_pop stddev_samp string_agg var_pop
     var_samp variance
     acosh asinh atanh cbrt cosh cot div gcd greatest lcm least random scale sinh tanh trim_scale trunc width_bucket
-    all array row some num_nonnulls num_nulls gen_random_uuid pg_size_pretty pg_typeof
+    all array row some num_nonnulls num_nulls gen_random_uuid pg_size_pretty pg_typeof version
     ascii bit_length btrim char_length character_length chr convert_from convert_to decode encode initcap left lpad md5
     normalize overlay position quote_ident quote_literal quote_nullable regexp_count regexp_instr regexp_like
     regexp_match regexp_replace regexp_split_to_array regexp_substr repeat reverse right rpad sha224 sha256 sha384
@@ -66,6 +66,7 @@ SQLITE_TABLE_FUNCTIONS = _names("generate_series json_each json_tree")
 SQLITE_FUNCTIONS = (_COMMON | SQLITE_TABLE_FUNCTIONS) | _names("""
     group_concat json_group_array json_group_object string_agg total
     acosh asinh atanh cosh log2 random sinh tanh trunc
+    randomblob sqlite_version zeroblob
     char glob like hex ifnull iif instr likelihood likely printf quote typeof unhex unicode unlikely
     datetime julianday strftime timediff unixepoch
     json json_array_length json_extract json_insert json_patch json_pretty json_quote json_remove json_replace json_set
@@ -75,7 +76,7 @@ SQLITE_FUNCTIONS = (_COMMON | SQLITE_TABLE_FUNCTIONS) | _names("""
 MYSQL_FUNCTIONS = _COMMON | _names("""
     any_value bit_and bit_or bit_xor group_concat grouping json_arrayagg json_objectagg std stddev stddev_pop
     stddev_samp var_pop var_samp variance
-    conv cot crc32 greatest least log2 rand truncate convert if ifnull isnull uuid all row some values
+    conv cot crc32 greatest least log2 rand truncate convert if ifnull isnull uuid version all row some values
     against ascii bin bit_length char char_length character_length elt field find_in_set from_base64 hex instr lcase
     left locate lpad match md5 mid ord position quote regexp_instr regexp_like regexp_replace regexp_substr repeat
     reverse right rpad sha1 sha2 soundex space strcmp substring_index to_base64 ucase unhex
@@ -97,9 +98,9 @@ SIZED_TYPES = _names(
 POSTGRES_TYPES = _names("""
     array bigint bit boolean bpchar char date daterange decimal double float inet int int4range int8range interval json
     jsonb money name numrange point smallint text time timestamp timestamptz timetz tsrange tstzrange uuid varbinary
-    varchar xml
+    varchar xml cidr jsonpath macaddr tsquery tsvector
 """)
-"""Built-in types, by sqlglot's names for them."""
+"""Built-in types, by sqlglot's names for those that it knows."""
 
 POSTGRES_FIELDS = _names("key value ordinality")
 """The columns of the table functions. No built-in function has one of these names."""

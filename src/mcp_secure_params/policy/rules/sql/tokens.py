@@ -106,5 +106,5 @@ def _check_dotted_names(tokens: list[Token]) -> None:
 
 def _ambiguous(index: int) -> OutOfBounds:
     return OutOfBounds(
-        f"has SQL that cannot be checked at character {index + 1}; use plain quotes and comments, and no variables"
+        f"has SQL that cannot be checked at character {index + 1}; use plain comments, '' for a quote, and no variables"
     )
