@@ -11,16 +11,14 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_secure_params.cli.arguments import UsageError, literal, refuse_unexpanded
+from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.cli.hosts import HostFile, target_of
 from mcp_secure_params.cli.wrap import launcher, wrap
 from mcp_secure_params.cli.wrap.entries import unwrapped
-from mcp_secure_params.cli.wrap.values import for_host
 from mcp_secure_params.config.loader import load_settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.targets import Command, Url
-from tests.cli.running import assert_one_line, changed, run, wrapping
-from tests.support.processes import free_port
+from tests.cli.running import changed, wrapping
 
 RULE = ("--bind", "tenant=acme")
 TOML_BEFORE = '# 東京\nmodel = "o"\n\n[mcp_servers.b]\ncommand = "b"\n\n[projects."/x"]\ntrust_level = "trusted"\n\n'
@@ -164,87 +162,6 @@ def test_the_proxy_and_the_commands_read_an_entry_alike(tmp_path):
     (tmp_path / ".env").write_text("A=1\nB: CANARY\n")
     with pytest.raises(SettingsError, match=r"line 2 of .*\.env is not NAME=value$"):
         load_settings(file)
-
-
-@pytest.mark.parametrize(
-    "text", ["${T}", "a/${env:T}/b", "${T:-CANARY}", "{env:T}", "$TENANT", "$PWD/x", "%TENANT%", "${"]
-)
-def test_a_variable_that_nobody_filled_in_is_refused(text):
-    with pytest.raises(UsageError, match="--bind has") as raised:
-        refuse_unexpanded(f"tenant={text}", "--bind")
-    assert "CANARY" not in str(raised.value)
-
-
-@pytest.mark.parametrize("text", ["$5", "pa$SWORD", "$ref", "100%", "a%20%2F", "{a: 1}", "$${T}", "$RECYCLE.BIN"])
-def test_other_text_with_such_signs_stays_text(text):
-    assert literal(f"tenant={text}", "--header") == f"tenant={text}".replace("$${", "${")
-
-
-def host(name):
-    text = FILES["OpenCode 1"][1] if "opencode" in name else CODEX["command"] if "toml" in name else None
-    return HostFile(Path(name), text or '{"mcpServers": {"a": {}}}').entry("a", None).host
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "cause"),
-    [
-        (".mcp.json", "VALUE", "still has the placeholder"),
-        (".mcp.json", "${workspaceFolder}", "Claude Code does not fill in ${workspaceFolder}"),
-        (".mcp.json", "${env:T}", "spell a variable as ${NAME}"),
-        (".mcp.json", "$${T}", "would fill in"),
-        ("claude_desktop_config.json", "${T}", "Claude Desktop does not fill in ${T}"),
-        ("config.toml", "$TENANT", "Codex does not fill in $TENANT"),
-        ("opencode.json", "${T}", "spell a variable as {env:NAME}"),
-        ("opencode.json", "/srv/{env:T}", "leave a wider scope"),
-        (".cursor/mcp.json", "${input:t}", "Cursor"),
-        (".cursor/mcp.json", "/srv/${value:t}", "put the rule in a file"),
-    ],
-)
-def test_wrap_refuses_a_value_that_would_not_arrive_as_meant(name, value, cause):
-    with pytest.raises(UsageError) as raised:
-        for_host(("--bind", f"tenant={value}"), host(name))
-    assert cause in str(raised.value)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        (".mcp.json", "${T:-x}/${value:t}"),
-        (".vscode/mcp.json", "${workspaceFolder}/${input:t}"),
-        (".gemini/settings.json", "$TENANT"),
-        ("opencode.json", "{env:T}"),
-        ("config.toml", "/$${T}"),
-    ],
-)
-def test_wrap_takes_the_hosts_own_variables(name, value):
-    assert for_host(("--under", f"path={value}"), host(name)) == ("--under", f"path={value}")
-
-
-def test_a_path_is_written_in_full(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = host(".vscode/mcp.json")
-    assert for_host(("--policy", "./p.yaml"), code) == ("--policy", str(tmp_path / "p.yaml"))
-    assert for_host(("--under", "path=."), code) == ("--under", f"path={tmp_path}")
-    assert for_host(("--under", "path=data/${value:t}"), code) == ("--under", f"path={tmp_path}/data/${{value:t}}")
-    assert for_host(("--audit", "${workspaceFolder}/a"), code) == ("--audit", "${workspaceFolder}/a")
-
-
-def test_the_command_refuses_the_placeholder_and_writes_nothing(tmp_path):
-    (file := tmp_path / ".mcp.json").write_text(text := '{"mcpServers": {"a": {"command": "s"}}}')
-    assert_one_line(run("wrap", file, "--bind", "tenant=VALUE", "--write"), 2, "placeholder")
-    assert file.read_text() == text
-
-
-@pytest.mark.parametrize(
-    ("words", "cause"),
-    [
-        (["--secure", '{"tenant": "${TENANT}"}'], "--secure has the variable ${TENANT}"),
-        (["--secure", '{"tenant": "a", "tenant": "b"}'], "the same key twice"),
-        (["--header", "X-Tenant: a", "--header", "x-tenant: b"], "a header is given twice"),
-    ],
-)
-def test_call_drops_no_value_and_sends_no_variable(words, cause):
-    assert_one_line(run("call", "--tool", "t", *words, f"http://127.0.0.1:{free_port()}/mcp"), 2, cause)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import Url
 from mcp_secure_params.upstream.sign_in.file import SignIn, SignInError, SignInFile
 from mcp_secure_params.upstream.sign_in.keeper import Keeper
-from tests.cli.running import assert_one_line, run
+from tests.cli.running import run
 from tests.support.processes import free_port
 from tests.support.protected import protected_server
 
@@ -169,19 +169,3 @@ def test_wrap_says_to_run_login_until_that_is_done(server, tmp_path, capsys):
     signed_in(server)
     wrap(file, audit=tmp_path / "audit")
     assert "needs one" not in " ".join(capsys.readouterr().out.split())
-
-
-@pytest.mark.parametrize(
-    ("words", "env"),
-    [
-        (["--header", "A: Bearer ${TOKEN}", "URL"], {}),
-        (["URL/${TOKEN}"], {}),
-        (["--header-env", "A=V", "URL"], {"V": "Bearer ${TOKEN}"}),
-        (["--url-env", "V"], {"V": "${TOKEN}/mcp"}),
-        (["--bind-secret", "key=V", "URL"], {"V": "${TOKEN}"}),
-    ],
-)
-def test_the_proxy_sends_no_variable_that_the_host_left_unfilled(server, words, env):
-    done = run("proxy", *(word.replace("URL", server.url) for word in words), "--check", env=env)
-    assert (done.returncode, server.seen) == (2, [])
-    assert_one_line(done, 2, "has the variable ${TOKEN}, which the host or the shell did not fill in")

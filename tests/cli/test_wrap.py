@@ -126,6 +126,33 @@ def test_wrapping_again_adds_rules_and_replaces_those_for_the_same_name(tmp_path
     assert "already wrapped" in run("wrap", file, "--bind", "a=1", "--write").stdout
 
 
+def test_bounds_of_one_kind_are_replaced_together_and_a_pin_replaces_them_all():
+    def options(text):
+        return " ".join(json.loads(text)["mcpServers"]["a"]["args"][1:-1])
+
+    first = wrapping(("--urls", "u=https://a"), ("--urls", "u=https://b"), ("--one-of", "u=x"))
+    text = changed('{"mcpServers": {"a": {"command": "s"}}}', first)
+    assert options(text) == "--urls u=https://a --urls u=https://b --one-of u=x"
+    assert options(changed(text, wrapping(("--urls", "u=https://c")))) == "--urls u=https://c --one-of u=x"
+    assert options(changed(text, wrapping(("--bind", "u=x")))) == "--bind u=x"
+
+
+def test_every_rule_flag_is_taken_and_relative_paths_work_from_anywhere(tmp_path):
+    (tmp_path / "policy.yaml").write_text("bind: {tenant: acme}")
+    text = json.dumps({"mcpServers": {"a": scripted_entry()}})
+    (file := tmp_path / "mcp.json").write_text(text)
+    flags = "--policy policy.yaml --under sql=data --one-of token=a,b --only query --only ping --free ping --shared"
+    done = run("wrap", "mcp.json", *flags.split(), "--profile", "none", "--write", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (tmp_path / "data").mkdir()
+    with started(entry_in(file)) as wire:
+        arguments = seen(wire.call("query", {"sql": "x", "token": "a"}).text)["message"]["params"]["arguments"]
+    assert arguments == {"tenant": "acme", "sql": str(tmp_path / "data/x"), "token": "a"}
+    run("wrap", file, "--read-only", "--write")
+    assert "--read-only" in entry_in(file)["args"] and run("wrap", file, "--undo", "--write").returncode == 0
+    assert file.read_text() == text
+
+
 def test_an_entry_that_was_wrapped_by_hand_is_recognised(tmp_path):
     args = ["--from", "./clone", "mcp-secure-params", "proxy", "https://h", "--header", "A: b", *RULE]
     file = saved(tmp_path, a={"command": "uvx", "args": args})

@@ -4,7 +4,7 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
-from mcp_secure_params.cli.arguments import UsageError
+from mcp_secure_params.cli.arguments import UsageError, refuse_empty
 from mcp_secure_params.cli.terminal import PROGRAM, say
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.transport.messages import TransportError
@@ -41,6 +41,7 @@ def _app(words: list[str]) -> App:
 def main() -> int:
     """Exits 0 for success, 1 for a finding or a failed call, and 2 for wrong use."""
     try:
+        refuse_empty(sys.argv[1:])
         return int(_app(sys.argv[1:])(sys.argv[1:], exit_on_error=False, print_error=False))
     except CycloptsError as error:
         # Without `--`, the flags of a server's command are taken for ours.

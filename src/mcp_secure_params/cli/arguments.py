@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -38,6 +39,14 @@ Name = Annotated[str | None, Parameter(metavar="NAME")]
 Directory = Annotated[str | None, Parameter(metavar="DIR")]
 JsonText = Annotated[str | None, Parameter(metavar="JSON")]
 Seconds = Annotated[float, Parameter(metavar="SECONDS", validator=validators.Number(gt=0))]
+
+
+def refuse_empty(words: Sequence[str]) -> None:
+    """Raise for a flag with an empty value. An unset shell variable leaves one, and it would read as no flag at all."""
+    ours = list(takewhile(lambda word: word != "--", words))
+    for word, following in zip(ours, [*ours[1:], None], strict=False):
+        if re.fullmatch(r"--[\w-]+=", word) or (re.fullmatch(r"--[\w-]+", word) and following == ""):
+            raise UsageError(f"{word.rstrip('=')} has an empty value; is a variable not set?")
 
 
 def refuse_unexpanded(text: str, option: str) -> None:

@@ -28,7 +28,5 @@ def without_credentials(words: Sequence[str]) -> list[str]:
 
 def is_reference(text: str) -> bool:
     """Whether `text` only names a variable, for a host to fill in."""
-    return (
-        re.fullmatch(r"(?:(?:Bearer|Basic|token) )?(?:\$\{(?:\w+:)?[\w.][\w.-]*\}|\$[A-Z_][A-Z0-9_]*)", text)
-        is not None
-    )
+    variable = r"\$\{(?:\w+:)?[\w.][\w.-]*\}|\{env:\w+\}|\$[A-Z_][A-Z0-9_]*"
+    return re.fullmatch(rf"(?:(?:Bearer|Basic|token) )?(?:{variable})", text) is not None

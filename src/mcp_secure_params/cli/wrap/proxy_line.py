@@ -60,15 +60,14 @@ class ProxyLine:
 
     def with_options(self, options: list[Option]) -> "ProxyLine":
         """Earlier options stay, so that adding one rule never drops another. A new rule for a name replaces the old."""
-        merged = {_subject(option): option for option in [*self.options, *options]}
-        return replace(self, options=list(merged.values()))
+        in_place = [each for old in self.options for each in [new for new in options if _replaces(new, old)] or [old]]
+        return replace(self, options=list(dict.fromkeys([*in_place, *options])))
 
 
-def _subject(option: Option) -> Option:
-    """What an option is about. A later option replaces an earlier one about the same."""
-    name = option[-1].partition("=")[0].strip()
-    if option[0] in _PINS:
-        return "pin", name
-    if option[0] in _BOUNDS:
-        return option[0], name
-    return option[:1] if option[0] in _SINGLE else option
+def _replaces(new: Option, old: Option) -> bool:
+    flags = {new[0], old[0]}
+    if not flags <= {*_PINS, *_BOUNDS}:
+        return new[0] == old[0] and new[0] in _SINGLE
+    # Bounds of different kinds hold together, while a pinned parameter has no other rule.
+    is_same_parameter = new[-1].partition("=")[0].strip() == old[-1].partition("=")[0].strip()
+    return is_same_parameter and (len(flags) == 1 or not flags.isdisjoint(_PINS))

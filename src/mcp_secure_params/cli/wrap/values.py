@@ -29,6 +29,8 @@ def for_host(option: Option, host: Host) -> Option:
         return option
     flag, text = option
     _check(flag, text, host)
+    if flag == "--policy" and not (host.variable.search(text) or os.path.isfile(_full(text))):
+        raise UsageError(f"--policy names no file: {text}")
     if flag in ("--policy", "--audit"):
         return flag, _full(text)
     if flag == "--under":
