@@ -35,10 +35,10 @@ def trusting(issuer, **changes):
 
 
 @asynccontextmanager
-async def started(settings):
+async def started(settings, *, strict=False):
     authenticator = Authenticator(AUTH.read(node_of(settings)))
     try:
-        await authenticator.start()
+        await authenticator.start(strict=strict)
         yield authenticator
     finally:
         await authenticator.close()
@@ -142,6 +142,9 @@ async def test_no_issuers_token_passes_under_anothers_keys_or_audience(issuer, o
 async def test_an_issuer_that_is_down_stops_no_other_and_is_used_once_it_is_back(issuer, other, monkeypatch):
     monkeypatch.setattr(keys, "REFETCH_SECONDS", 0)
     other.down = True
+    with pytest.raises(SettingsError, match="answered HTTP 503"):
+        async with started({"issuers": [issuer.auth, other.auth]}, strict=True):
+            pass
     async with started({"issuers": [other.auth, issuer.auth]}) as authenticator:
         assert await authenticator.verify(issuer.bearer(), "/mcp")
         assert (await refusal(authenticator, other.bearer())).cause == "keys_unavailable"

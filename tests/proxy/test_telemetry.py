@@ -50,6 +50,12 @@ def test_metrics_count_calls_overrides_and_time_and_hold_nothing_of_the_caller()
     assert total(body, "mcp_proxy_calls_in_flight") == 0
 
 
+def test_metrics_tell_apart_the_calls_that_were_only_observed():
+    metrics = Metrics()
+    observe(metrics, would_refuse="out_of_bounds")
+    assert total(metrics.render()[0], "mcp_proxy_calls_total", decision="would_refuse", reason="out_of_bounds") == 1
+
+
 def test_a_server_that_renames_its_tools_does_not_grow_the_metrics_for_ever():
     metrics = Metrics()
     for name in ["\ud800", *(f"tool-{n}" for n in range(MAX_TOOLS + 50))]:
@@ -108,12 +114,14 @@ def test_a_trace_that_the_caller_does_not_sample_is_passed_on_and_not_exported(c
 
 def test_a_refused_call_has_a_failed_span_even_if_it_never_began(collector):
     tracing = Tracing()
-    observe(tracing, begin=False, **REFUSED)
+    observe(tracing, begin=False, error_code=-32602, request_id="\ud800" + "x" * 999, **REFUSED)
     tracing.close()
     (span,) = collector.spans
     attributes = {each.key: each.value.string_value for each in span.attributes}
     assert span.status.code == span.status.STATUS_CODE_ERROR
-    assert (attributes["error.type"], attributes["mcp_proxy.decision"]) == ("collision", "refused")
+    assert attributes["error.type"] == attributes["rpc.response.status_code"] == "-32602"
+    assert (attributes["mcp_proxy.reason"], attributes["mcp_proxy.decision"]) == ("collision", "refused")
+    assert attributes["jsonrpc.request.id"] == "?" + "x" * 127
 
 
 @pytest.mark.parametrize(("variable", "name"), [("", "mcp-secure-params"), ("gateway", "gateway")])

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcp_secure_params.config.document import read_document
+from mcp_secure_params.config.document import parse_document, read_text
 from mcp_secure_params.config.targets import URL
 from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import PATH, UNREAD, WORD, Shape, json_text, list_of, mapping_of, record
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.policy.policy import Policy
 from mcp_secure_params.policy.requirement import SCOPES
+from mcp_secure_params.policy.sources import Claim
 from mcp_secure_params.transport.targets import is_trustworthy
 
 # Microsoft Entra has an issuer for each organisation, and names them all by a URL with this in it.
@@ -65,6 +67,13 @@ class AuthSettings:
         return any(TENANT in each.issuer and not each.tenants for each in self.issuers)
 
 
+def tells_tenants_apart(policy: Policy) -> bool:
+    """Whether a rule for the whole server reads the tenant's claim."""
+    required = any(TENANT_CLAIM in each.claims for each in policy.rules.require)
+    bound = any(isinstance(each, Claim) and each.path == (TENANT_CLAIM,) for each in policy.sources.values())
+    return required or bound
+
+
 def _trustworthy(url: str, node: Node) -> str:
     if not is_trustworthy(url):
         raise node.error("must start with https://, unless the host is loopback")
@@ -107,7 +116,10 @@ _API_KEY = record({"sha256": WORD.then(_digest), "claims": _CLAIMS}, required=("
 
 def _api_keys(path: Path, _: Node) -> ApiKeys:
     claims: dict[str, Json] = {}
-    for node in read_document(path).items():
+    text = read_text(path)
+    # Deleting the last key leaves no list at all, and must revoke that key like any other.
+    empty = all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())
+    for node in () if empty else parse_document(path, text).items():
         key = _API_KEY.read(node)
         if key["sha256"] in claims:
             raise node.error("this key is listed twice")

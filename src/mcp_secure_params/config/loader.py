@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from mcp_secure_params.config.auth import AUTH
+from mcp_secure_params.config.auth import AUTH, tells_tenants_apart
 from mcp_secure_params.config.document import read_document
 from mcp_secure_params.config.servers import SERVER, read_server, secret_variables
 from mcp_secure_params.config.settings import Address, Settings
@@ -123,6 +123,10 @@ def load_settings(path: Path, *, only: str | None = None) -> Settings:
         if "auth" not in given and server.policy.value_that_needs_token():
             raise nodes[name].error(
                 "claim, in_claim and require need a verified token; add auth, with an issuer and an audience"
+            )
+        if "auth" in given and given["auth"].admits_any_tenant and not tells_tenants_apart(server.policy):
+            raise nodes[name].error(
+                "the users of any organisation could sign in; give the issuer tenants, or bind or require the claim tid"
             )
     return Settings(servers, **{name: value for name, value in given.items() if name in _SETTINGS})
 

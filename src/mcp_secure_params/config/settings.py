@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mcp_secure_params.config.auth import AuthSettings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.policy.policy import Policy
 from mcp_secure_params.transport.targets import App, Target
+
+if TYPE_CHECKING:  # a proxy that is run by flags has no auth, and starts faster without its reader
+    from mcp_secure_params.config.auth import AuthSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ class Address:
 class Settings:
     servers: Mapping[str, ServerSettings]
     listen: Address | None = None
-    auth: AuthSettings | None = None
+    auth: "AuthSettings | None" = None
     no_auth: bool = False
     """Whether to serve a non-loopback address to callers who are not authenticated."""
     allowed_hosts: frozenset[str] = frozenset()

@@ -22,6 +22,10 @@ class CallRecord(Notes):
     headers: Mapping[str, str] | None = field(repr=False)
     started: float
     """By `time.time()`."""
+    request_id: str | int | None = None
+    protocol_version: str | None = None
+    error_code: int | None = None
+    """The code of the JSON-RPC error that the client got."""
     forwarded: bool = False
     """Whether the rules let it through."""
     outcome: Outcome = "cancelled"
@@ -30,6 +34,12 @@ class CallRecord(Notes):
     trace: dict[str, str] | None = None
     """Keys that an observer wants in the `_meta` that goes upstream."""
     span: Any = None
+
+    @property
+    def decision(self) -> Literal["allowed", "refused", "would_refuse"]:
+        if not self.forwarded:
+            return "refused"
+        return "would_refuse" if self.would_refuse else "allowed"
 
 
 class Observer(Protocol):

@@ -49,6 +49,8 @@ class Listener:
                 caller = sign_in.known(authorization, path) or await sign_in.verify(authorization, path)
             if (service := proxy.routes.get(path)) is None:
                 raise Rejection(404, "There is no server here; each is at /mcp/NAME")
+            if sign_in and (required := service.enforcement.engine.policy.rules.require):
+                sign_in.check(caller, required, path)
             await serve(exchange, service, caller, sticky=proxy.settings.workers == 1)
         except Rejection as rejection:
             await exchange.answer(rejection.response, rejection.status, rejection.headers)

@@ -1,5 +1,7 @@
 """The HTTP side of `auth`, by MCP's authorization spec: 401, 403, and the metadata that says where to sign in."""
 
+from collections.abc import Iterable
+
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller
@@ -28,9 +30,9 @@ class SignIn:
         except Denial as denial:
             raise self._rejection(denial, path) from None
 
-    def check(self, caller: Caller, requirement: Requirement, path: str) -> None:
-        """Raises Rejection unless `caller` meets the requirement of the server at `path`."""
-        unmet = requirement.unmet(caller)
+    def check(self, caller: Caller, required: Iterable[Requirement], path: str) -> None:
+        """Raises Rejection unless `caller` has what the server at `path` requires."""
+        unmet = [claim for requirement in required for claim in requirement.unmet(caller)]
         # The scope comes first, since it may be what makes the issuer add the other claims.
         if SCOPE in unmet:
             raise self._rejection(Denial(Cause.REQUIRED_SCOPE, "The token lacks a scope that this server needs"), path)
@@ -45,7 +47,8 @@ class SignIn:
         return self._resource.metadata(server, self._scopes(server or "/mcp"))
 
     def _scopes(self, path: str) -> list[str]:
-        return self._resource.scopes(Requirement(), ())
+        service = self._proxy.routes.get(path)
+        return self._resource.scopes(service.enforcement.engine.policy if service else None)
 
     def _rejection(self, denial: Denial, path: str) -> Rejection:
         self._log.add(denial)

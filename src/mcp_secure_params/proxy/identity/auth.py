@@ -54,12 +54,13 @@ class Authenticator:
         self._verified: OrderedDict[str | None, _Verified] = OrderedDict()
         self._cached_length = 0
 
-    async def start(self) -> None:
-        """Raises SettingsError if nobody at all could sign in. Otherwise an issuer that is down is tried later."""
+    async def start(self, *, strict: bool = False) -> None:
+        """An issuer that is down is tried later. Raises SettingsError if `strict`, or if nobody could sign in."""
         faults = await asyncio.gather(*(issuer.keys.start() for issuer in self._issuers))
-        if all(faults) and not self.api_keys:
-            raise SettingsError(f"cannot get the keys of the token issuer: {faults[0]}")
+        others_remain = self.api_keys is not None or not all(faults)
         for issuer, fault in zip(self._issuers, faults, strict=True):
+            if fault and (strict or not others_remain):
+                raise SettingsError(f"cannot get the keys of the token issuer: {fault}")
             if fault:
                 logger.warning("the tokens of %s get 503 until its keys can be had: %s", issuer.settings.issuer, fault)
 

@@ -1,12 +1,12 @@
 """The proxy as OAuth clients see it: a URL for each server, its metadata (RFC 9728) and its challenges (RFC 6750)."""
 
 import re
-from collections.abc import Iterable
 from urllib.parse import quote, unquote, urlsplit
 
 from mcp_secure_params.config.auth import TENANT, AuthSettings, IssuerSettings
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.policy.requirement import SCOPE, Requirement
+from mcp_secure_params.policy.policy import Policy
+from mcp_secure_params.policy.requirement import SCOPE
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
@@ -62,15 +62,18 @@ class ProtectedResource:
             parameters["scope"] = " ".join(scopes)
         return ("Bearer " + ", ".join(f'{name}="{value}"' for name, value in parameters.items())).strip()
 
-    def scopes(self, server: Requirement, tools: Iterable[Requirement]) -> list[str]:
-        """The scopes that a client should ask for.
+    def scopes(self, policy: Policy | None) -> list[str]:
+        """The scopes that a client should ask for, to use the server that has `policy`.
 
         A tool is unknown to a caller who lacks its scope, so no challenge can tell of that scope later. It is
         therefore asked for at once, unless `auth.scopes` says what to ask for.
         """
         chosen = self._settings.scopes
         scopes = list(chosen or ())
-        for requirement in (server, *(tools if chosen is None else ())):
+        if policy is None:
+            return scopes
+        all_rules = [policy.rules, *(policy.tools.values() if chosen is None else ())]
+        for requirement in (each for rules in all_rules for each in rules.require):
             will_do = requirement.claims.get(SCOPE, ())
             # Entra is asked for `api://APP/read`, and grants `read`.
             asked = {name for scope in scopes for name in (scope, scope.rpartition("/")[2])}

@@ -70,7 +70,7 @@ class AuditTrail:
             "caller": call.caller.id,
             "server": call.server,
             "tool": call.tool,
-            "decision": "refused" if not call.forwarded else "would_refuse" if call.would_refuse else "allowed",
+            "decision": call.decision,
             "outcome": call.outcome,
             "reason": call.reason or call.would_refuse,
             "duration_ms": round(seconds * 1000, 3),

@@ -59,7 +59,7 @@ class Metrics:
         self._begun.discard(id(call))
         self._in_flight.set(len(self._begun))
         tool = self._tool_label(call)
-        labels = (call.server, tool, "allowed" if call.forwarded else "refused", call.outcome, call.reason or "")
+        labels = (call.server, tool, call.decision, call.outcome, call.reason or call.would_refuse or "")
         if labels not in self._series:
             timed = self._seconds.labels(call.server, tool) if call.forwarded else None
             self._series[labels] = self._calls.labels(*labels), timed

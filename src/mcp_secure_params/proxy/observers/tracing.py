@@ -1,4 +1,7 @@
-"""An OpenTelemetry span for each tool call. It has names and outcomes, and never a value or an error's text."""
+"""An OpenTelemetry span for each tool call, by the semantic conventions for MCP.
+
+It has names and outcomes, and never a value, an error's text or a session's id.
+"""
 
 import os
 import sys
@@ -18,7 +21,10 @@ if TYPE_CHECKING:
 SERVICE = "mcp-secure-params"
 # W3C Trace Context asks that this much of a tracestate be passed on.
 MAX_CONTEXT_LENGTH = 512
+# A request's id is the client's own text, and spans wait in memory. This is room for three UUIDs.
+MAX_ID_LENGTH = 128
 
+_FAILURES = ("error", "tool_error")
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
@@ -38,6 +44,7 @@ class Tracing:
         attributes = {
             "mcp.method.name": "tools/call",
             "gen_ai.operation.name": "execute_tool",
+            "network.transport": "pipe" if call.headers is None else "tcp",
             "mcp_proxy.server": call.server,
         }
         call.span = self._tracer.start_span(
@@ -51,21 +58,35 @@ class Tracing:
             self.begin(call)
         span = call.span
         if span.is_recording():
-            decision = "allowed" if call.forwarded else "refused"
-            span.set_attributes({"mcp_proxy.decision": decision, "mcp_proxy.outcome": call.outcome})
+            span.set_attributes(_final_attributes(call))
             if call.tool is not None:
                 span.update_name(f"tools/call {call.tool}")
-                span.set_attribute("gen_ai.tool.name", call.tool)
-            if call.overridden:
-                span.set_attribute("mcp_proxy.overridden", call.overridden)
-            if call.outcome in ("error", "tool_error"):
-                span.set_attribute("error.type", str(call.reason or call.outcome))
+            if call.outcome in _FAILURES:
                 span.set_status(StatusCode.ERROR)
         span.end()
 
     def close(self) -> None:
         """Export the spans that are still waiting."""
         self._provider.shutdown()
+
+
+def _final_attributes(call: CallRecord) -> dict[str, str | tuple[str, ...]]:
+    code = None if call.error_code is None else str(call.error_code)
+    # Half of a surrogate pair would make the exporter drop the whole batch.
+    id = None if call.request_id is None else str(call.request_id)[:MAX_ID_LENGTH].encode(errors="replace").decode()
+    attributes = {
+        "jsonrpc.request.id": id,
+        "mcp.protocol.version": call.protocol_version,
+        "network.protocol.name": None if call.headers is None else "http",
+        "gen_ai.tool.name": call.tool,
+        "rpc.response.status_code": code,
+        "error.type": (code or call.outcome) if call.outcome in _FAILURES else None,
+        "mcp_proxy.decision": call.decision,
+        "mcp_proxy.outcome": call.outcome,
+        "mcp_proxy.reason": call.reason or call.would_refuse,
+        "mcp_proxy.overridden": call.overridden,
+    }
+    return {name: value for name, value in attributes.items() if value}
 
 
 def _parent(call: CallRecord) -> Context:
