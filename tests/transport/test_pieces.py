@@ -125,7 +125,7 @@ def take_all(owner, step):
     holds = []
     try:
         while True:
-            holds.append(hold := Hold(owner))
+            holds.append(hold := Hold.of(owner))
             hold.grow(step)
     except OverBudget:
         return holds

@@ -184,7 +184,8 @@ class HttpConnection:
         body: bytes | bytearray = b"",
     ) -> Reply | None:
         """One HTTP request. The response that `stream` waits for, if it came."""
-        hold = Hold(stream.served.owner if stream.served else self)
+        hold = Hold()
+        hold.owner = stream.served.owner if stream.served else self
         try:
             response, done = await self._fetch(verb, stream, headers, body), False
             try:
@@ -203,7 +204,8 @@ class HttpConnection:
         except MessageError as error:
             failure = TransportError(f"sent a bad reply: {error}")
         finally:
-            hold.release()
+            if hold.size:
+                hold.release()
         failure.args = (f"{self._target} {failure}",)
         raise failure
 
@@ -252,7 +254,10 @@ class HttpConnection:
                 # An error in answer to a GET is about that GET, and not about the call that it resumes.
                 if "method" not in message and (verb == "POST" or status < 300):
                     return _reply(response, message, stream)
-        raise TransportError(f"answered HTTP {status} with no JSON-RPC response", status, response.headers)
+        problem = f"answered HTTP {status} with no JSON-RPC response"
+        if (seconds := response.headers.get("retry-after", "")).isdecimal():
+            problem += f"; try again in {seconds[:9]} s"
+        raise TransportError(problem, status, response.headers)
 
     async def _read_events(self, response: Response, stream: AwaitedResponse, hold: Hold) -> Reply | None:
         events = Events(self._max_bytes)

@@ -87,7 +87,7 @@ class Exchange:
             raise TooLarge
         if self._no_room:
             raise OverBudget(self._no_room)
-        if self._size > max(self.hold.size, UNCOUNTED_BYTES):
+        if self._size > UNCOUNTED_BYTES and self._size > self.hold.size:
             self.hold.grow(self._size - self.hold.size)
         chunks, self._chunks = self._chunks, []
         return b"".join(chunks)

@@ -77,7 +77,13 @@ class Response:
     def release(self, *, linger: bool = False) -> None:
         """Keep the connection if the response is complete, or with `linger` soon will be. Otherwise hang up."""
         self.chunks = []
-        self._connection.release(linger)
+        connection = self._connection
+        if connection.reusable and not connection.paused:
+            connection.pool.keep(connection)
+        elif linger and not (self.complete or connection.paused):
+            connection.linger()
+        else:
+            connection.transport.abort()
 
     def distrust(self) -> None:
         """Never use this connection again: what comes next on it may belong to an earlier request."""
@@ -88,7 +94,7 @@ class _PooledConnection(asyncio.Protocol):
     """One connection to a server, with one request at a time. The methods named `on_` are the parser's callbacks."""
 
     def __init__(self, pool: "_Pool") -> None:
-        self._pool = pool
+        self.pool = pool
         self._parser = httptools.HttpResponseParser(self)
         self._response: Response | None = None
         """The response that is due, from when its request is written until it is complete."""
@@ -96,28 +102,28 @@ class _PooledConnection(asyncio.Protocol):
         self._linger: asyncio.TimerHandle | None = None
         self._failure: str | None = None
         self._head_bytes = 0
-        self._reusable = self.paused = False
+        self.reusable = self.paused = False
         self._idle_seconds = IDLE_SECONDS
         self.expires = 0.0
 
-    async def exchange(self, request: bytes) -> Response:
-        """Send `request`, and wait for the response's headers."""
-        response, self._head_bytes, self._reusable = Response(self), 0, False
+    def send(self, request: bytes) -> Response:
+        """Send `request`. The response is filled in as it arrives."""
+        response, self._head_bytes, self.reusable = Response(self), 0, False
+
+        def write() -> None:  # a closure, since asyncio would log a callback's arguments
+            if not self.transport.is_closing():
+                self._response = response
+                self.transport.write(request)
+
         # The requests of one turn of the loop leave together: waking an idle server for each costs a tenth of a call.
-        self._pool.loop.call_soon(lambda: self._send(request, response))  # asyncio would log a callback's arguments
-        try:
-            while not response.status:
-                await self.more()
-        except BaseException:
-            self.transport.abort()
-            raise
+        self.pool.loop.call_soon(write)
         return response
 
     def more(self) -> asyncio.Future[None]:
         """Completes when more has arrived. Raises BrokenOff if nothing more will."""
         if self._failure:
             raise BrokenOff(f"broke off the exchange: {self._failure}")
-        self._waiter = self._pool.loop.create_future()
+        self._waiter = self.pool.loop.create_future()
         return self._waiter
 
     def resume(self) -> None:
@@ -125,13 +131,9 @@ class _PooledConnection(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.resume_reading()
 
-    def release(self, linger: bool) -> None:
-        if self._reusable and not self.paused:
-            self._pool.keep(self)
-        elif linger and self._response and not self.paused:
-            self._linger = self._pool.loop.call_later(LINGER_SECONDS, self.transport.abort)
-        else:
-            self.transport.abort()
+    def linger(self) -> None:
+        """Drop the rest of the response, and go back to the pool if it ends soon."""
+        self._linger = self.pool.loop.call_later(LINGER_SECONDS, self.transport.abort)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -185,22 +187,18 @@ class _PooledConnection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._response and self._response.status:
-            self._response.complete, self._response = True, None
+            response, self._response = self._response, None
+            response.complete = True
             self.expires = time.monotonic() + self._idle_seconds
             # A server may answer before it has read the whole request, and the rest would be taken for the next.
-            self._reusable = self._parser.should_keep_alive() and not self.transport.get_write_buffer_size()
+            self.reusable = self._parser.should_keep_alive() and not self.transport.get_write_buffer_size()
             if self._linger:
                 self._linger.cancel()
                 self._linger = None
-                self.release(linger=False)
-
-    def _send(self, request: bytes, response: Response) -> None:
-        if not self.transport.is_closing():
-            self._response = response
-            self.transport.write(request)
+                response.release()
 
     def _fail(self, cause: str) -> None:
-        self._failure, self._reusable = self._failure or cause, False
+        self._failure, self.reusable = self._failure or cause, False
         self.transport.abort()
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
@@ -278,7 +276,14 @@ class Endpoint:
             self._last_lines, self._last_headers = _header_lines({**self._headers, **headers}), dict(headers)
         head = f"{verb} {self._target} HTTP/1.1\r\n{self._last_lines}\r\ncontent-length: {len(body)}\r\n\r\n"
         connection = self._pool.take() or await self._pool.connect()
-        return await connection.exchange(head.encode() + body)
+        response = connection.send(head.encode() + body)
+        try:
+            while not response.status:
+                await connection.more()
+        except BaseException:
+            connection.transport.abort()
+            raise
+        return response
 
     def close(self) -> None:
         """Close the idle connections."""

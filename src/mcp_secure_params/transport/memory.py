@@ -52,10 +52,15 @@ BUDGET = MemoryBudget(DEFAULT_BYTES)
 class Hold:
     """A part of the budget. `owner` is None for callers who have shown no token."""
 
+    # These are on the class, since each call makes a hold and most never use it.
+    owner: Hashable = None
     size = 0
 
-    def __init__(self, owner: Hashable = None) -> None:
-        self.owner = owner
+    @classmethod
+    def of(cls, owner: Hashable) -> "Hold":
+        hold = cls()
+        hold.owner = owner
+        return hold
 
     def check(self, more: int) -> None:
         """Raises OverBudget if `more` bytes would not fit."""

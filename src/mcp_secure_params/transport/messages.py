@@ -100,7 +100,8 @@ def decode(data: bytes, max_nesting: int, *, lenient: bool = False) -> Message:
         problem = unreadable(error, Oversized.of(data), max_nesting)
     else:
         message = checked(value)
-        if len(data) > 2 * max_nesting and _too_deep(data, message, max_nesting):
+        may_be_deep = len(data) > 2 * max_nesting and data.count(b"{") + data.count(b"[") > max_nesting
+        if may_be_deep and _too_deep(message, max_nesting):
             raise _past_nesting(max_nesting, message.get("id"))
         return message
     raise problem  # out here, so that its context cannot hold the bytes
@@ -177,9 +178,7 @@ def _has_one_outcome(response: Message) -> bool:
     return type(response.get("result", response.get("error"))) is dict
 
 
-def _too_deep(data: bytes, message: Message, max_nesting: int) -> bool:
-    if data.count(b"{") + data.count(b"[") <= max_nesting:
-        return False
+def _too_deep(message: Message, max_nesting: int) -> bool:
     level: list[Any] = [message]
     for _ in range(max_nesting):
         level = [

@@ -6,7 +6,6 @@ many large ones there are. Work that cannot be cut, but is Python's own, goes to
 """
 
 import asyncio
-import contextvars
 import functools
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from mcp_secure_params.transport.framing import Oversized
-from mcp_secure_params.transport.memory import UNCOUNTED_BYTES, Hold, request_hold
+from mcp_secure_params.transport.memory import SERVING, UNCOUNTED_BYTES, Hold
 from mcp_secure_params.transport.messages import Message, checked, decode, parse, unreadable
 from mcp_secure_params.transport.pieces import PieceReader, values_size, write_pieces
 
@@ -98,14 +97,12 @@ async def encode_paced(value: Any) -> bytearray:
     return data
 
 
-def serving_large_message() -> bool:
-    """Whether the client's request that this task works for is large, or has had a large reply."""
-    hold = request_hold()
-    return hold is not None and hold.size > LARGE_BYTES
+def serving_large_message(size: int = LARGE_BYTES) -> bool:
+    """Whether the client's request that this task works for takes over `size` bytes, with the replies to it so far."""
+    hold = SERVING.get()
+    return hold is not None and hold.size > size
 
 
-async def aside_if_large(work: Callable[..., T], *arguments: Any) -> T:
-    """`work(*arguments)`, on a thread if the message being served is large. `work` must not touch the event loop."""
-    if not serving_large_message():
-        return work(*arguments)
-    return await asyncio.get_running_loop().run_in_executor(_threads, contextvars.copy_context().run, work, *arguments)
+async def on_thread(work: Callable[..., T], *arguments: Any) -> T:
+    """`work(*arguments)`, while other calls go on. `work` must not touch the event loop."""
+    return await asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)

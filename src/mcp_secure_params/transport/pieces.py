@@ -152,7 +152,7 @@ def _run_pattern(levels: int) -> re.Pattern[bytes]:
 
 def write_pieces(value: Any) -> Iterator[bytes]:
     """The bytes of `encode(value)`."""
-    if _fits_a_piece(value):
+    if fits_a_piece(value):
         yield encode(value)
     elif isinstance(value, str):
         yield b'"'
@@ -174,7 +174,7 @@ def _members(container: Any) -> Iterator[Iterator[bytes]]:
     kind = dict if isinstance(container, dict) else list
     members = iter(container.items() if kind is dict else container)
     while batch := kind(islice(members, BATCH)):
-        if _fits_a_piece(batch):
+        if fits_a_piece(batch):
             yield iter([encode(batch)[1:-1]])
         elif isinstance(batch, dict):
             yield from map(_pair, batch, batch.values())
@@ -188,7 +188,7 @@ def _pair(key: str, value: Any) -> Iterator[bytes]:
     yield from write_pieces(value)
 
 
-def _fits_a_piece(value: Any) -> bool:
+def fits_a_piece(value: Any) -> bool:
     """Counts members and characters level by level, and stops as soon as there are too many."""
     level, room = [value], PIECE_BYTES
     while level:

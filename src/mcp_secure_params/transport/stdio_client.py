@@ -54,7 +54,7 @@ class StdioConnection:
         self._command, self._receiver, self._log = command, receiver, log
         self._max_bytes, self._max_nesting = max_bytes, max_nesting
         self._waiting: dict[str | int, _Waiting] = {}
-        self._unread_input, self._unfinished_line, self._delivering = Hold(self), Hold(self), Hold(self)
+        self._unread_input, self._unfinished_line, self._delivering = Hold.of(self), Hold.of(self), Hold.of(self)
         self._large_replies: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
@@ -175,7 +175,7 @@ class StdioConnection:
         """Leave `line` to a task of its own, if it is a reply: other callers' replies are behind it in the pipe."""
         if (waiting := self._waiting.get(plain_id(Oversized.of(line).id))) is None:
             return False
-        task = asyncio.create_task(self._deliver(line, Hold(waiting.hold.owner if waiting.hold else self)))
+        task = asyncio.create_task(self._deliver(line, Hold.of(waiting.hold.owner if waiting.hold else self)))
         self._large_replies.add(task)
         task.add_done_callback(self._large_replies.discard)
         return True
