@@ -69,6 +69,8 @@ def _segments(path: str) -> list[str]:
 
 def _covers(pattern: str, segments: list[str]) -> bool:
     """Whether `pattern` matches a run of `segments`. With a `/` at its start, the run must be the first."""
+    if pattern == ".":  # the folder itself, and not all that lies below it
+        return not segments
     ends = {0} if pattern.startswith("/") else set(range(len(segments) + 1))
     for part in (part for part in pattern.split("/") if part not in ("", ".")):
         if part == "**":
