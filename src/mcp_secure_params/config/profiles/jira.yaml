@@ -15,7 +15,7 @@ needs: [project_key]
 # - jira_create_sprint changes a board, which several projects may share.
 # - jira_get_project_epic_hierarchy and jira_get_cross_project_dependencies report other projects' issues.
 # - jira_get_user_profile, jira_search_fields and jira_get_field_options read the whole site.
-#   jira_search_assignable_users and jira_get_project_fields serve for one project.
+# - jira_search_assignable_users refuses an issue_key beside a project_key, and the rules here demand both.
 only:
   - jira_add_comment
   - jira_add_watcher
@@ -63,7 +63,6 @@ only:
   - jira_move_issues_to_backlog
   - jira_remove_watcher
   - jira_search
-  - jira_search_assignable_users
   - jira_search_projects
   - jira_transition_issue
   - jira_update_issue
@@ -82,7 +81,7 @@ confine:
       description: An issue of this project, by its key.
       type: string
       pattern: "^${value:project_key}-[0-9]+$"
-    owned:
+    owned: &in_our_project
       tool: jira_get_issue
       as: issue_key
       with: {fields: project, update_history: false}
@@ -91,7 +90,10 @@ confine:
   epic_key: *our_issue
   inward_issue_key: *our_issue
   outward_issue_key: *our_issue
-  issue_keys: &our_issues {<<: *our_issue, split: ","}
+  issue_keys: &our_issues
+    split: ","
+    fits: {description: Issues of this project by their keys., items: *our_key}
+    owned: *in_our_project
   issue_ids_or_keys: *our_issues
 
   # These ids are the site's, so each must be among those that the project lists.
@@ -166,10 +168,6 @@ tools:
 
   jira_batch_get_changelogs:
     reviewed: [fields]
-
-  jira_search_assignable_users:
-    # The server takes either this or project_key, which is pinned.
-    confine: {issue_key: never}
 
   jira_create_issue:
     confine:
