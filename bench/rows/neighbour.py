@@ -26,7 +26,7 @@ from tests.support.wire import MODERN
 TARGET_MS = 250
 SECRET = "sk-0123456789abcdefghijklmnop"
 # Room for the rest of the message.
-REQUEST_BYTES, REPLY_BYTES = DEFAULT_LIMITS.request_bytes - 1000, DEFAULT_LIMITS.reply_bytes - 1000
+REQUEST_BYTES, REPLY_BYTES = DEFAULT_LIMITS.request_bytes - 1000, DEFAULT_LIMITS.reply_bytes - 10_000
 HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",

@@ -121,6 +121,17 @@ async def test_values_count_against_the_budget_and_commas_in_a_text_do_not(monke
         await decode_paced(result(b'"v":[%b0]' % (b"0.1," * 50_000)), 128, Hold())
 
 
+@pytest.mark.parametrize(
+    "members",
+    [b'"v":"%b\\ud83d\\ude00"' % (b"x" * 10**6), b'"v":[%b0]' % (f'"{"x" * 50}😀",'.encode() * 20_000)],
+    ids=["one", "many"],
+)
+async def test_text_counts_at_the_width_that_one_emoji_gives_it(members, monkeypatch):
+    monkeypatch.setattr(memory, "BUDGET", MemoryBudget(5_000_000))
+    with pytest.raises(PastShare):
+        await decode_paced(result(members), 128, Hold())
+
+
 def take_all(owner, step):
     holds = []
     try:

@@ -28,6 +28,8 @@ RUN_NESTING = 12
 BATCH = 128
 # The memory that a decoded value takes, on average. A decimal takes twice this, and its point counts for that.
 VALUE_BYTES = 64
+# One emoji makes Python keep a whole string at four bytes a character, so other text than ASCII counts this much more.
+WIDE_TEXT_BYTES = 3
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _SPACE = re.compile(rb"[ \t\r\n]{0,%d}" % TEXT_PIECE_BYTES)
@@ -43,7 +45,8 @@ Reading = Generator[int, None, Any]
 
 def values_size(data: bytes) -> int:
     """About how much memory the values in `data` will take, beyond its own length."""
-    return VALUE_BYTES * len(data.translate(None, _NOT_VALUE_MARKS))
+    size = VALUE_BYTES * len(data.translate(None, _NOT_VALUE_MARKS))
+    return size if data.isascii() and b"\\u" not in data else size + WIDE_TEXT_BYTES * len(data)
 
 
 class PieceReader:
@@ -110,24 +113,34 @@ class PieceReader:
         raise ValueError("a member has no key")
 
     def _string(self) -> Reading:
-        self._at += 1
+        self._at = counted_to = self._at + 1
         texts: list[str] = []
-        size = PIECE_BYTES // 8  # most strings are short, so the pieces start small
-        while True:
-            piece = self._data[self._at : self._at + size]
-            # In this copy each quote is a real one, and each backslash begins an escape.
-            plain = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in piece else piece
-            if (end := plain.find(b'"')) >= 0:
-                self._at += end + 1
-                return "".join([*texts, self._parse(b'"%b"' % piece[:end])])
-            if len(piece) < size:
-                raise ValueError("a string has no end")
-            unfinished = _UNFINISHED.search(plain, size - _LONGEST_UNFINISHED)
-            assert unfinished
-            texts.append(self._parse(b'"%b"' % piece[: unfinished.start()]))
-            self._at += unfinished.start()
+        size, ended, is_ascii = PIECE_BYTES // 8, False, True  # most strings are short, so the pieces start small
+        while not ended:
+            text, ended = self._string_piece(size)
+            texts.append(text)
             size = min(2 * size, TEXT_PIECE_BYTES)
-            yield 0
+            if is_ascii := is_ascii and text.isascii():
+                yield 0
+            else:
+                yield WIDE_TEXT_BYTES * (self._at - counted_to)
+                counted_to = self._at
+        return "".join(texts)
+
+    def _string_piece(self, size: int) -> tuple[str, bool]:
+        """The text in the next `size` bytes at most, and whether the string ends with it."""
+        piece = self._data[self._at : self._at + size]
+        # In this copy each quote is a real one, and each backslash begins an escape.
+        plain = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in piece else piece
+        end = plain.find(b'"')
+        if ended := end >= 0:
+            self._at += end + 1
+        elif len(piece) == size and (unfinished := _UNFINISHED.search(plain, size - _LONGEST_UNFINISHED)):
+            end = unfinished.start()
+            self._at += end
+        else:
+            raise ValueError("a string has no end")
+        return self._parse(b'"%b"' % piece[:end]), ended
 
     def _peek(self) -> Generator[int, None, bytes]:
         """The next byte that is not white space, which is empty at the end."""
