@@ -12,11 +12,10 @@ from mcp.server.mcpserver.exceptions import InvalidSignature, ToolError
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from mcp_secure_params.core.errors import Reason, Refusal, SchemaError
+from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.masking import Masker
-from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json
+from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import Fault, Secrets
-from mcp_secure_params.core.tool import SecureTool, compile_tool
 from mcp_secure_params.server.docstrings import take_entries
 from mcp_secure_params.server.marker import unmarked
 
@@ -37,7 +36,10 @@ class AdmittedCall:
 
 @dataclass(slots=True)
 class Handover:
-    """A call that the proxy in this process has admitted. It stands in for `secureArguments`, as no JSON value can."""
+    """The values of a call that the policy has admitted, on their way to the tool.
+
+    Where the policy is that of a proxy in this process, it stands in for `secureArguments`, as no JSON value can.
+    """
 
     values: Json = field(repr=False)
     masker: Masker
@@ -90,14 +92,6 @@ class SecureFunction:
         if signature is None or all(unmarked(each.annotation) is None for each in signature.parameters.values()):
             return None
         return cls(fn, signature, description)
-
-    def compile(self, name: str, input_schema: Json, output_schema: Json | None) -> SecureTool:
-        """The rules for this function as the tool `name`."""
-        listed = {"name": name, "inputSchema": input_schema, "outputSchema": output_schema, SECURE_SCHEMA: self.schema}
-        try:
-            return compile_tool(listed)
-        except SchemaError as error:
-            raise InvalidSignature(f"The tool {name!r} cannot be offered safely: {error}") from None
 
     def parse(self, values: Json) -> dict[str, Any]:
         """Admitted `values` as the function's keywords, defaults included. Raises a refusal."""

@@ -1,9 +1,10 @@
-"""The extension as one middleware of the SDK. It applies the core rules to each list and call."""
+"""The extension as one middleware of the SDK. It puts each list and call to the policy engine."""
 
+import functools
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, get_args
 
 import anyio.to_thread
@@ -15,8 +16,8 @@ from mcp_types import ErrorData
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
-from mcp_secure_params.core.admission import OnCollision, admit, tool_name
-from mcp_secure_params.core.errors import INTERNAL_ERROR, INVALID_PARAMS, Reason, Refusal
+from mcp_secure_params.core.admission import OnCollision, tool_name
+from mcp_secure_params.core.errors import INTERNAL_ERROR, INVALID_PARAMS, TOOL_ERRORS, Reason, Refusal
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.logs import masked_logs, protect_logs
 from mcp_secure_params.core.masking import Masker
@@ -28,11 +29,15 @@ from mcp_secure_params.core.protocol import (
     with_extensions,
     without,
 )
-from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.core.sealing import Sealer
-from mcp_secure_params.core.tool import SecureTool, compile_tool
-from mcp_secure_params.server.function import AdmittedCall, Handover, SecureFunction, current_call, is_async
+from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.policy.context import Context
+from mcp_secure_params.policy.engine import Engine, Setting
+from mcp_secure_params.policy.policy import Policy
+from mcp_secure_params.policy.view import View
+from mcp_secure_params.server.function import AdmittedCall, Handover, current_call, is_async
 from mcp_secure_params.server.http import has_capable_session, headers_of, notes_for
+from mcp_secure_params.server.operations import FunctionOperation
 
 logger = logging.getLogger("mcp_secure_params.server")
 
@@ -41,25 +46,13 @@ Authorize = Callable[[str, Mapping[str, Any], RequestContext], bool | Awaitable[
 """Given a tool's name, its secure values and the request's context, returns True if this caller may use them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Registered:
-    """A tool's rules and, if it has secure parameters, its function."""
-
-    tool: SecureTool
-    function: SecureFunction | None = None
-
-    @classmethod
-    def ordinary(cls, name: str) -> "Registered":
-        return cls(compile_tool({"name": name, "inputSchema": {}}))
-
-
 class ToolFinder(Protocol):
     """How the middleware finds a server's tools."""
 
-    async def called(self, name: str, ctx: RequestContext) -> Registered | None:
+    async def called(self, name: str, ctx: RequestContext) -> FunctionOperation | None:
         """The tool that a call would reach, or None if the server is to answer as it does for an unknown one."""
 
-    def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
+    def listed(self, entry: Json) -> tuple[Json, FunctionOperation | None] | None:
         """An entry of `tools/list` as clients may see it, and its tool; or None to leave it out."""
 
 
@@ -77,10 +70,8 @@ class SecureMiddleware:
         if on_collision not in get_args(OnCollision):
             raise ValueError(f'on_collision must be "reject" or "discard", not {on_collision!r}')
         self._tools = tools
-        self._sealer = sealer
-        self._on_collision = on_collision
+        self._engine = Engine(Policy(on_collision=on_collision), Setting(limits=limits, sealer=sealer, log=logger))
         self._authorize = authorize
-        self._limits = limits
         protect_logs()
 
     async def __call__(self, ctx: RequestContext, call_next: CallNext, withheld: Any = None) -> HandlerResult:
@@ -92,7 +83,10 @@ class SecureMiddleware:
                 return await self._call(ctx, call_next, withheld)
             except Refusal as refusal:
                 logger.info("Refused a call (%s): %s", refusal.reason, refusal)
-                if refusal.code != INTERNAL_ERROR and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+                if refusal.reason in TOOL_ERRORS:
+                    return refusal.as_tool_result() | ({"resultType": "complete"} if modern else {})
+                if modern and refusal.code != INTERNAL_ERROR:
                     notes_for(ctx.request).refused = True
                 error = refusal.as_error()
             raise MCPError(**error)
@@ -106,8 +100,8 @@ class SecureMiddleware:
 
     def _list(self, ctx: RequestContext, result: Json) -> Json:
         capable, tools = _is_capable(ctx), []
-        for entry, registered in filter(None, map(self._tools.listed, result["tools"])):
-            listing = replace(registered.tool, definition=entry).listing(capable) if registered else entry
+        for entry, operation in filter(None, map(self._tools.listed, result["tools"])):
+            listing = replace(operation.tool, definition=entry).listing(capable) if operation else entry
             if listing is not None:
                 tools.append(listing)
         # The list varies with a capability, which cache keys ignore.
@@ -118,77 +112,60 @@ class SecureMiddleware:
         params = ctx.params or {}
         if withheld is not None:
             params = {**params, SECURE_ARGUMENTS: withheld}
-        if isinstance(handover := params.get(SECURE_ARGUMENTS), Handover):
-            return await self._take_over(handover, replace(ctx, params=without(params, SECURE_ARGUMENTS)), call_next)
-        name = tool_name(params)
-        registered = await self._tools.called(name, ctx)
-        if registered is None or registered.function is None:
-            if SECURE_ARGUMENTS not in params:
-                return await call_next(ctx)
-            if registered:
-                admit(registered.tool, params)
-            return await call_next(replace(ctx, params={k: v for k, v in params.items() if k != SECURE_ARGUMENTS}))
+        operation = await self._tools.called(tool_name(params), ctx)
+        if operation and isinstance(handover := params.get(SECURE_ARGUMENTS), Handover):
+            return await self._take_over(operation, handover, _without_values(ctx, params), call_next)
+        if operation is None:
+            return await call_next(_without_values(ctx, params))
 
-        tool, modern = registered.tool, ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-        admitted = admit(
-            tool,
-            params,
-            capable=_is_capable(ctx),
-            on_collision=self._on_collision,
-            headers=headers_of(ctx.request) if modern and tool.mirrors else None,
-            limits=self._limits,
-        )
-        if admitted.discarded:
-            logger.warning("Discarded the model's %s in a call of %r", ", ".join(admitted.discarded), name)
-        masker = tool.masker(admitted.values)
-        with masked_logs(masker):
-            try:
-                call = AdmittedCall(
-                    registered.function, admitted.values, registered.function.parse(admitted.values), masker
-                )
-                return await self._run(
-                    tool, call, tool.params_for_server(params, admitted.arguments, {}), ctx, call_next
-                )
-            except Refusal:
-                raise
-            except Exception as exception:
-                error = _as_error(exception, masker)
-        raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
-
-    async def _take_over(self, handover: Handover, ctx: RequestContext, call_next: CallNext) -> HandlerResult:
-        if handover.result is not None:
-            return handover.result
-        name = (ctx.params or {})["name"]
-        registered = await self._tools.called(name, ctx)
-        token = current_call.set(None)
-        try:
-            current_call.set(call := handover.call_of(registered.function if registered else None))
-            if call and self._authorize is not None:
-                await check_authorized(self._authorize, name, call, ctx)
+        decision = await View(self._engine, _context(ctx, operation)).decide(operation, dict(params))
+        ctx = _without_values(ctx, decision.params)
+        if operation.function is None:
             return await call_next(ctx)
+        masking = functools.partial(_mask_outgoing(decision.masker), call_next=call_next)
+        return decision.finish(await self._run(operation, Handover(decision.values, decision.masker), ctx, masking))
+
+    async def _take_over(
+        self, operation: FunctionOperation, handover: Handover, ctx: RequestContext, call_next: CallNext
+    ) -> Json:
+        """Run a call that the proxy has admitted. The proxy masks what comes back, and reports a refusal."""
+        try:
+            return handover.result or await self._run(operation, handover, ctx, call_next)
         except Refusal as refusal:
             handover.refusal = refusal
             return {}
-        except Exception as exception:
-            error = _as_error(exception, handover.masker)
-        finally:
-            current_call.reset(token)
-        raise MCPError(**error)
 
     async def _run(
-        self, tool: SecureTool, call: AdmittedCall, params: Json, ctx: RequestContext, call_next: CallNext
+        self, operation: FunctionOperation, handover: Handover, ctx: RequestContext, call_next: CallNext
     ) -> Json:
-        this_round = Round(self._sealer, tool.name, authenticated_principal(ctx), call.values, self._limits)
-        params = this_round.open(params)
-        if self._authorize is not None:
-            await check_authorized(self._authorize, tool.name, call, replace(ctx, params=params))
+        """The result of an admitted call, unmasked. Raises a refusal, or an MCPError that quotes no value."""
+        with masked_logs(handover.masker):
+            try:
+                call = handover.call_of(operation.function)
+                if call and self._authorize is not None:
+                    await check_authorized(self._authorize, operation.name, call, ctx)
+                token = current_call.set(call)
+                try:
+                    return _as_json(await call_next(ctx))
+                finally:
+                    current_call.reset(token)
+            except Refusal:
+                raise
+            except Exception as exception:
+                error = _as_error(exception, handover.masker)
+        raise MCPError(**error)  # out here, so that it has no chain to an exception that quotes a value
 
-        token = current_call.set(call)
-        try:
-            result = _as_json(await _mask_outgoing(call.masker)(replace(ctx, params=params), call_next))
-        finally:
-            current_call.reset(token)
-        return this_round.seal(tool.mask_result(result, call.masker))
+
+def _context(ctx: RequestContext, operation: FunctionOperation) -> Context:
+    if operation.function is None:
+        return Context()  # the SDK alone seals an ordinary tool's input rounds, and checks its headers
+    headers = headers_of(ctx.request) if operation.tool.mirrors else None
+    modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+    return Context(Caller(authenticated_principal(ctx)), _is_capable(ctx), modern, headers)
+
+
+def _without_values(ctx: RequestContext, params: Mapping[str, Any]) -> RequestContext:
+    return replace(ctx, params=without(params, SECURE_ARGUMENTS))
 
 
 def _mask_outgoing(masker: Masker) -> OutgoingMiddleware:

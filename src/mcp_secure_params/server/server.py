@@ -18,18 +18,21 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.server.function import Function, SecureFunction, signature_of
 from mcp_secure_params.server.http import ResponseNotesMiddleware
 from mcp_secure_params.server.keys import round_sealer
-from mcp_secure_params.server.middleware import Authorize, Registered, RequestContext, SecureMiddleware
+from mcp_secure_params.server.middleware import Authorize, RequestContext, SecureMiddleware
+from mcp_secure_params.server.operations import FunctionOperation
 from mcp_secure_params.server.resolvers import Resolvers
 
 being_imported: ContextVar[bool] = ContextVar("being_imported", default=False)
 """Whether `mcp-secure-params serve` is importing the module that is running."""
 
 
-class _ToolsByName(dict[str, Registered]):
-    async def called(self, name: str, ctx: RequestContext) -> Registered | None:
+class _ToolsByName(dict[str, FunctionOperation]):
+    """The `ToolFinder` of a server whose tools are all its own."""
+
+    async def called(self, name: str, ctx: RequestContext) -> FunctionOperation | None:
         return self.get(name)
 
-    def listed(self, entry: Json) -> tuple[Json, Registered | None] | None:
+    def listed(self, entry: Json) -> tuple[Json, FunctionOperation | None] | None:
         return entry, self.get(entry["name"])
 
 
@@ -60,7 +63,7 @@ class SecureServer(MCPServer[LifespanResultT]):
         built = [tool for tool in given if isinstance(tool, Tool)]
         for tool in built:
             _check_resolvers(tool.fn)
-        self._tools = _ToolsByName({tool.name: Registered.ordinary(tool.name) for tool in built})
+        self._tools = _ToolsByName({tool.name: FunctionOperation(tool.name) for tool in built})
         secure = SecureMiddleware(self._tools, round_sealer(name, options), on_collision, authorize, limits)
         super().__init__(name, *args, tools=built, middleware=[secure, *(middleware or ())], **options)
         self.on_collision, self.authorize, self.limits = on_collision, authorize, limits
@@ -88,15 +91,15 @@ class SecureServer(MCPServer[LifespanResultT]):
         function = SecureFunction.of(fn, description)
         if function is None:
             _check_resolvers(fn)
-            registered = Registered.ordinary(name or fn.__name__)
+            operation = FunctionOperation(name or fn.__name__)
         else:
             signature = Resolvers(function).rewire(function.signature)
             fn = function.stand_in(fn, signature, function.wire_names, _aliases(signature))
             description = function.description
             built = Tool.from_function(fn, name, structured_output=options.get("structured_output"))
-            registered = Registered(function.compile(built.name, built.parameters, built.output_schema), function)
+            operation = FunctionOperation(built.name, function, built.parameters, built.output_schema)
         super().add_tool(fn, name, title, description, *args, **options)
-        self._tools.setdefault(registered.tool.name, registered)  # the SDK, too, keeps the first of a name
+        self._tools.setdefault(operation.name, operation)  # the SDK, too, keeps the first of a name
 
     def remove_tool(self, name: str) -> None:
         super().remove_tool(name)
@@ -104,14 +107,14 @@ class SecureServer(MCPServer[LifespanResultT]):
 
     def self_contained(self, name: str) -> tuple[Tool, SecureFunction | None] | None:
         """The tool `name` and its secure function, if no code but the tool's own would take part in a call of it."""
-        tool, registered = self._tool_manager.get_tool(name), self._tools.get(name)
-        if tool is None or registered is None or tool.context_kwarg or tool.resolved_params:
+        tool, operation = self._tool_manager.get_tool(name), self._tools.get(name)
+        if tool is None or operation is None or tool.context_kwarg or tool.resolved_params:
             return None
         if tool.output_schema and tool.output_schema.get("type") != "object":
             return None  # the SDK wraps such a result for legacy clients
-        if (registered.function and self.authorize) or self._watches_calls():
+        if (operation.function and self.authorize) or self._watches_calls():
             return None
-        return tool, registered.function
+        return tool, operation.function
 
     if not TYPE_CHECKING:  # type checkers keep the overloads of MCPServer.run
 

@@ -40,6 +40,7 @@ from mcp_secure_params.server.function import (
     is_async,
 )
 from mcp_secure_params.server.middleware import Authorize, RequestContext, masked_error
+from mcp_secure_params.server.operations import FunctionOperation
 
 if TYPE_CHECKING:
     from mcp_secure_params.integrations.fastmcp.tasks import Tasks
@@ -81,7 +82,9 @@ class TicketedTool:
         self.fn = self._with_ticket(is_async(fn) or inspect.isasyncgenfunction(fn))
         self.fn.__fastmcp__ = replace(options, description=function.description)  # type: ignore[attr-defined]
         self._built = FunctionTool.from_function(self.fn)
-        self.rules = function.compile(self._built.name, self._built.parameters, self._built.output_schema)
+        self.rules = FunctionOperation(
+            self._built.name, function, self._built.parameters, self._built.output_schema
+        ).tool
         self.tasks: Tasks | None = None
         if self._built.task_config.supports_tasks():
             with needs_extra("fastmcp-tasks"):
