@@ -36,7 +36,7 @@ def test_in_discard_mode_the_call_runs_with_the_hosts_value_and_that_is_logged(f
         assert wire.call("query", {"sql": "x", "tenant_id": "b"}, {"tenant_id": "a"}).text == "x on a"
         assert wire.call("query", {"sql": "x", "tenant_id": "b"}).error["data"]["reason"] == "missing_value"
         assert wire.call("weather", {"city": "Oslo", "units": "imperial"}).text == "Oslo in metric"
-    assert "Discarded the model's tenant_id in a call of 'query'" in fleet.log.read_text()
+    assert "discarded the model's tenant_id in a call to 'query'" in fleet.log.read_text()
 
 
 @pytest.mark.parametrize("path", ["/stateless/mcp", "/stateless-json/mcp"])

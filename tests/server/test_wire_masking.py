@@ -75,3 +75,10 @@ def test_no_value_reaches_an_error_a_log_or_a_span(fleet, wire):
     assert "KeyError: 'tenant *** token ***'" in recorded
     assert '"name": "tools/call leak"' in recorded
     assert [line for line in recorded.splitlines() if "MARKER" in line] == []
+
+
+def test_a_masked_result_cannot_be_written_back_by_any_tool(wire):
+    masked = leak(wire, "result").text
+    for reply in (wire.call("query", {"sql": masked}, {"tenant_id": "a"}), wire.call("count", {"sql": masked})):
+        assert reply.result["isError"] and "masked" in reply.text and reply.status in (200, None)
+        assert reply.result.get("resultType") == ("complete" if wire.modern else None)
