@@ -112,8 +112,9 @@ async def test_a_fault_in_a_claim_names_the_claim(issuer, claims, cause):
         assert error.cause == cause and f"claim {next(iter(claims))}" in str(error)
 
 
-async def test_a_token_for_one_server_opens_no_other_even_once_it_is_known(issuer):
-    async with trusting(issuer) as authenticator:
+@pytest.mark.parametrize("configured", [AUDIENCE, [f"{AUDIENCE}/mcp/orders", f"{AUDIENCE}/mcp/billing"]])
+async def test_a_token_for_one_server_opens_no_other_even_once_it_is_known(issuer, configured):
+    async with trusting(issuer, audience=configured) as authenticator:
         orders = issuer.bearer(aud=f"{AUDIENCE}/mcp/orders")
         for path in ("/mcp/orders", "/mcp/orders/"):
             assert await authenticator.verify(orders, path) is authenticator.known(orders, path)

@@ -112,6 +112,13 @@ def test_an_unknown_path_lists_no_server(proxy, issuers):
         assert reply.status == 404 and "orders" not in str(reply.message) and "notes" not in str(reply.message)
 
 
+def test_an_id_token_gets_401_where_the_audience_is_a_client_id(tmp_path, issuers, ledger):
+    settings = {"auth": issuers[0].auth | {"audience": "app"}, "mcpServers": {"o": {"url": ledger.url}}}
+    with Replica(tmp_path, settings) as proxy:
+        tokens = [issuers[0].headers(aud="app", iat=1, **claims) for claims in ({"scp": "read"}, {"nonce": "n"})]
+        assert [proxy.wire(headers).call("echo").status for headers in tokens] == [200, 401]
+
+
 def test_refused_tokens_are_counted_and_logged_once(proxy, issuers):
     for _ in range(5):
         reply = proxy.wire(issuers[0].headers(exp=1), path="/mcp/orders").call("echo")

@@ -71,19 +71,21 @@ class Jwt:
 
 
 class TrustedIssuer:
-    """One issuer in the settings, with its keys. `reserved` has the audiences of all issuers."""
+    """One issuer in the settings, with its keys. It accepts no audience that only other issuers have."""
 
     def __init__(
         self,
         settings: IssuerSettings,
         resource: ProtectedResource,
-        reserved: Collection[str],
+        all_audiences: Collection[str],
         on_withdrawal: Callable[[], None],
     ) -> None:
         self.settings, self.keys = settings, KeySet(settings, on_withdrawal)
         self._resource = resource
-        self._audiences = {audience.removesuffix("/") for audience in settings.audiences}
-        self._reserved = {audience.removesuffix("/") for audience in reserved}
+        own = {audience.removesuffix("/") for audience in settings.audiences}
+        self._foreign = {audience.removesuffix("/") for audience in all_audiences} - own
+        # A lone audience stands for the whole proxy. In a list, the URL of a server stands for that server.
+        self._for_all_servers = own if len(own) == 1 else {each for each in own if not resource.path_of(each)}
 
     def is_named_by(self, token: Jwt) -> bool:
         """Whether the token says that it is from this issuer, and for `TENANT` from the tenant that it names."""
@@ -127,18 +129,18 @@ class TrustedIssuer:
         raise Denial(Cause.SIGNATURE, "The token is not signed by any of the issuer's keys")
 
     def _paths(self, token: Jwt) -> frozenset[str] | None:
-        given, ours = token.audiences, self._audiences
-        if not ours:  # the client was checked instead, so only a token for something else is refused
+        given, ours = token.audiences - self._foreign, self._for_all_servers
+        if not self.settings.audiences:  # the client was checked instead, so only a token for something else is refused
             if "aud" not in token.claims:
                 return None
-            ours = {*self.settings.client_ids, self._resource.url.removesuffix("/")} - self._reserved - {""}
+            ours = {*self.settings.client_ids, self._resource.url.removesuffix("/")} - {""}
         if matched := given & ours:
             # An ID token's audience is a client's id, so it cannot be mistaken for a URI of ours.
             for_our_uri = any(map(_URI.fullmatch, matched.difference(self.settings.client_ids)))
             if not (for_our_uri or _is_access_token(token)):
                 raise Denial(Cause.ID_TOKEN, "The token seems to be an ID token: it has no claim scope or client_id")
             return None
-        paths = [path for url in given - self._reserved if (path := self._resource.path_of(url))]
+        paths = [path for url in given if (path := self._resource.path_of(url))]
         if not paths:
             raise Denial(Cause.AUDIENCE, "The token's claim aud is missing, or names another audience")
         return frozenset(path + end for path in paths for end in ("", "/"))
