@@ -19,6 +19,7 @@ bench: .venv/.dev
 
 soak: .venv/.dev
 	@$(BIN)/python -m bench.soak $(ARGS)
+	@$(BIN)/python -m bench.chaos
 
 fuzz: .venv/.dev
 	$(INSTALL) atheris

@@ -86,6 +86,23 @@ def test_one_clients_log_never_reaches_another(url, era):
     assert not [each for each in heard if each["method"] == "notifications/message"]
 
 
+def test_a_shared_childs_log_reaches_a_call_only_while_no_other_is_in_flight():
+    def heard(call):
+        return [each["params"]["data"] for each in call.result(TIMEOUT).notifications]
+
+    def log(text):
+        return ["notify", "notifications/message", {"level": "error", "data": text}]
+
+    meta = {META + "logLevel": "debug"}
+    with through_proxy(
+        "http", MODERN, scripted_command("--era", "modern"), "--expose", "tenant", "--free", "*"
+    ) as wire:
+        assert heard(start(wire, log("alone"), _meta=meta)) == ["alone"]
+        waiting = start(wire, ["wait", "log"], _meta=meta, tenant="b")
+        until(lambda: len(journal(wire, "tools/call")) == 2)
+        assert heard(start(wire, log("one of two"), ["open", "log"], _meta=meta)) == heard(waiting) == []
+
+
 def test_a_resources_updates_reach_only_those_who_subscribed_through_a_shared_link(front):
     script = [
         ["announce", "notifications/resources/updated", {"uri": "a:b"}],

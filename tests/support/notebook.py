@@ -31,6 +31,11 @@ def refusal(status, id=None, message="refused"):
     return status, {"jsonrpc": "2.0", "id": id, "error": {"code": -32000, "message": message}}
 
 
+def note(wire, text, tenant=None):
+    """The notes of the session that the call reached. `tenant` is the host's value, if it gives one."""
+    return json.loads(wire.call("note", {"text": text}, {"tenant": tenant} if tenant else {}).text)
+
+
 class Notebook:
     """`before` and `after` take a `Seen`, and may return what to answer in place of it: (status, body), or DROP.
 

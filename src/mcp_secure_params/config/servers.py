@@ -1,14 +1,19 @@
 """One entry of `mcpServers`, in our spelling or in that of a host."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mcp_secure_params.config.apps import APP, read_app
 from mcp_secure_params.config.layers import LAYERED_FIELDS, layered_policy
 from mcp_secure_params.config.settings import ServerSettings
 from mcp_secure_params.config.targets import IGNORED_KEYS, TARGET_FIELDS, read_target
+from mcp_secure_params.config.url_template import UrlTemplate
+from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import FLAGS, record
 from mcp_secure_params.core.notation.variables import variables_in
+from mcp_secure_params.policy.policy import Policy
+from mcp_secure_params.policy.sources import with_their_parts
 
 SERVER = record({**TARGET_FIELDS, "app": APP, **LAYERED_FIELDS}, ignored=IGNORED_KEYS).named("server")
 
@@ -29,4 +34,19 @@ def secret_variables(server: Node) -> Iterator[str]:
 def read_server(name: str, node: Node, withheld: frozenset[str]) -> ServerSettings:
     given = SERVER.read(node)
     target = read_app(given, node) if "app" in given else read_target(given, node, withheld)
-    return ServerSettings(name, target, layered_policy(given, node))
+    policy = layered_policy(given, node)
+    return ServerSettings(
+        name, target, _for_template(policy, target, node) if isinstance(target, UrlTemplate) else policy
+    )
+
+
+def _for_template(policy: Policy, template: UrlTemplate, node: Node) -> Policy:
+    """`policy` with the values that are credentials as secrets. Raises unless every request can fill `template`."""
+    sources = policy.sources
+    for name in sorted(template.names - sources.keys()):
+        raise node.error(f"the URL or a header uses ${{value:{name}}}, which is not under values or bind")
+    for name in with_their_parts(sorted(template.names), sources):
+        if sources[name].from_host:
+            raise node.error(f"the URL and headers cannot use {quote(name)}, which the host sends only with a call")
+    secrets = {name: replace(sources[name], secret=True) for name in template.credentials if name in policy.values}
+    return replace(policy, values={**policy.values, **secrets})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcp_secure_params.config.url_template import UrlTemplate
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.policy.policy import Policy
@@ -12,6 +13,8 @@ from mcp_secure_params.transport.targets import App, Target
 
 if TYPE_CHECKING:  # a proxy that is run by flags has no auth, and starts faster without its reader
     from mcp_secure_params.config.auth import AuthSettings
+AnyTarget = Target | App | UrlTemplate
+"""Where a proxy's server may be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,7 @@ class ServerSettings:
     """One upstream server: where it is, and its rules."""
 
     name: str
-    target: Target | App
+    target: AnyTarget
     policy: Policy = field(default_factory=Policy)
 
 

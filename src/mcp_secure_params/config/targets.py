@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from mcp_secure_params.config.document import read_text
+from mcp_secure_params.config.url_template import UrlTemplate, is_server_url
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import (
@@ -22,8 +22,9 @@ from mcp_secure_params.core.notation.shapes import (
     one_key,
 )
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.policy.templates import ANY_TEMPLATE, Template
 from mcp_secure_params.transport.messages import OldSseServer
-from mcp_secure_params.transport.targets import Command, Target, Url
+from mcp_secure_params.transport.targets import Command, Target
 
 OLD_TRANSPORT = f"the old HTTP+SSE transport is not supported; {OldSseServer.FIX}"
 URL_KEYS = ("url", "httpUrl", "serverUrl")
@@ -35,20 +36,24 @@ IGNORED_KEYS = ("alwaysAllow", "autoApprove", "description", "dev", "gallery", "
 
 
 def _url(word: str, node: Node) -> str:
-    try:
-        parts = urlsplit(word)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", word)
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_server_url(word):
         raise node.error("expected a URL that starts with http:// or https://")
     return word
 
 
-def _header(text: str, node: Node) -> str:
-    if not text.strip().expandtabs().isprintable():
+def _server_url(node: Node) -> Template:
+    template = ANY_TEMPLATE.read(node)
+    if template.constant is not None:
+        return Template.of([URL.read(node)])
+    if not template.whole:
+        _url(template.url(dict.fromkeys(template.names, "1")), node)
+    return template
+
+
+def _header(template: Template, node: Node) -> Template:
+    if not template.text(dict.fromkeys(template.names, "x")).strip().expandtabs().isprintable():
         raise node.error("a header cannot have a line break or another invisible character")
-    return text.strip()
+    return template
 
 
 def _command(words: tuple[str, ...], node: Node) -> tuple[str, ...]:
@@ -95,9 +100,11 @@ def _type(node: Node) -> str:
 URL = WORD.then(_url)
 _TEXTS = list_of(TEXT)
 _TYPES = choice(*_COMMAND_TYPES, *URL_TYPES).named("transport")
-_HEADERS = mapping_of(TEXT.then(_header), r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "not a header's name; write `Name: value`")
+_HEADERS = mapping_of(
+    ANY_TEMPLATE.then(_header), r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "not a header's name; write `Name: value`"
+)
 TARGET_FIELDS: dict[str, Shape[Any]] = {
-    **dict.fromkeys(URL_KEYS, URL.about("The URL of a Streamable HTTP server.")),
+    **dict.fromkeys(URL_KEYS, Shape(URL.schema, _server_url).about("The URL of a Streamable HTTP server.")),
     "headers": _HEADERS.about("Headers to send with every request to the URL."),
     "command": _TEXTS.then(_command).about("The program of a stdio server."),
     "args": Shape(_TEXTS.schema, _arguments).about("The program's arguments."),
@@ -115,7 +122,7 @@ def is_enabled(node: Node) -> bool:
     return flags.get("enabled", True) and not flags.get("disabled", False)
 
 
-def read_target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
+def read_target(given: Json, node: Node, withheld: frozenset[str]) -> Target | UrlTemplate:
     kind = one_key(given, ("command", *URL_KEYS), node)
     types = _COMMAND_TYPES if kind == "command" else URL_TYPES
     foreign = ("headers",) if kind == "command" else ("args", "env", "envFile", "cwd")
@@ -123,7 +130,8 @@ def read_target(given: Json, node: Node, withheld: frozenset[str]) -> Target:
         if (name in foreign and given[name]) or (name in TYPE_KEYS and given[name] not in types):
             raise key.error(f"does not go with {kind}; remove one of them")
     if kind != "command":
-        return Url(given[kind], given.get("headers", {}))
+        template = UrlTemplate(given[kind], given.get("headers", {}))
+        return template if template.names else template.unfilled
     cwd = str(given["cwd"]) if "cwd" in given else None
     env = given.get("envFile", {}) | given.get("env", {})
     return Command((*given["command"], *given.get("args", ())), env, cwd, withheld)

@@ -18,6 +18,9 @@ from mcp_secure_params.policy.pending import PendingCall
 from mcp_secure_params.policy.policy import Rules
 from mcp_secure_params.policy.sources import RequestValues
 
+NOBODY: Hashable = (None, "")
+"""The scope of a request with no token and no values."""
+
 
 class View:
     """An engine and the context of one request. Its methods raise refusals."""

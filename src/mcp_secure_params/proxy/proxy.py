@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from mcp_secure_params.config.settings import Settings
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from mcp_secure_params.proxy.observers.metrics import Metrics
 
 _NEED_RESTART = ("listen", "auth", "audit", "metrics", "tracing", "workers")
+# How long one server may hold up the start or the reload of others. A slower one is judged when it answers.
+REVIEW_SECONDS = 5.0
 
 
 def successor(old: Settings, new: Settings) -> Settings:
@@ -40,10 +43,22 @@ def keeping_the_old_policy() -> Iterator[None]:
         log.error("not reloaded, so the old policy stays in force: %s", error)
 
 
+class Role(Enum):
+    """What a proxy is started for, which decides what a review of its rules may stop."""
+
+    CHECK = auto()
+    """Every server must answer, and a rule that has no effect is an error."""
+    SERVE = auto()
+    """One of several servers may be down."""
+    WORKER = auto()
+    """The supervisor has judged the settings, so a server that fails its review is only closed."""
+
+
 class Proxy:
-    def __init__(self, settings: Settings, child_log: Callable[[str], None], *, strict: bool = False) -> None:
-        """With `strict`, as for `--check`, a rule that has no effect is an error."""
-        self._strict = strict
+    """All the services of one process."""
+
+    def __init__(self, settings: Settings, child_log: Callable[[str], None], role: Role = Role.SERVE) -> None:
+        self._role = role
         self.settings = settings
         self.services: dict[str, Service] = {}
         self.routes: dict[str, Service] = {}
@@ -99,7 +114,7 @@ class Proxy:
         await self._stack.aclose()
 
     async def _apply(self, settings: Settings) -> list[str]:
-        """Nothing changes unless every server's rules pass their review."""
+        """Nothing changes unless the rules pass their review on every server that answers."""
         planned: dict[str, tuple[Service, Engine]] = {}
         try:
             for name, server in settings.servers.items():
@@ -112,7 +127,7 @@ class Proxy:
                     service = Service(server, settings, self._common, self._sole)
                     planned[name] = service, service.enforcement.engine
             reviews = [
-                asyncio.ensure_future(service.review(engine, strict=self._strict))
+                asyncio.ensure_future(self._review(service, engine, alone=len(planned) == 1))
                 for service, engine in planned.values()
             ]
             try:
@@ -138,6 +153,20 @@ class Proxy:
             for name, lines in zip(planned, summaries, strict=True)
             for line in lines
         ]
+
+    async def _review(self, service: Service, engine: Engine, *, alone: bool) -> list[str]:
+        if self._role is Role.CHECK or (alone and self._role is Role.SERVE):
+            return await service.review(engine, strict=self._role is Role.CHECK)
+        try:
+            async with asyncio.timeout(REVIEW_SECONDS):
+                return await service.review(engine, strict=False)
+        except TimeoutError:
+            cause = f"it has not answered within {REVIEW_SECONDS:g} s"
+        except (TransportError, SettingsError) as error:
+            if isinstance(error, SettingsError) and self._role is Role.SERVE:
+                raise
+            cause = str(error)
+        return [f"warning: closed until it answers and its rules can be judged: {cause}"]
 
     def _retire(self, services: Iterable[Service], keep: Collection[Service]) -> None:
         for service in services:

@@ -12,7 +12,7 @@ from typing import Any
 from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.downstream.stdio import StdioFrontend
-from mcp_secure_params.proxy.proxy import Proxy, keeping_the_old_policy, successor
+from mcp_secure_params.proxy.proxy import Proxy, Role, keeping_the_old_policy, successor
 from mcp_secure_params.proxy.service import WORKER_VARIABLE
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import is_loopback
@@ -41,7 +41,7 @@ def run(load: Loader, child_log: ChildLog, *, check: bool = False) -> None:
     if WORKER_VARIABLE in os.environ:
         _run(_serve_as_worker(child_log))
         return
-    proxy = Proxy(load_safe(), child_log, strict=check)
+    proxy = Proxy(load_safe(), child_log, Role.CHECK if check else Role.SERVE)
     if check:
         _run(_check(proxy))
     elif proxy.settings.listen is None:
@@ -138,7 +138,7 @@ async def _serve_as_worker(child_log: ChildLog) -> None:
     from mcp_secure_params.proxy.workers import Orders
 
     orders = Orders()
-    await _until_signalled(_serve_http(Proxy(orders.first, child_log), orders.later()), None)
+    await _until_signalled(_serve_http(Proxy(orders.first, child_log, Role.WORKER), orders.later()), None)
 
 
 async def _supervise(proxy: Proxy, load: Loader, child_log: ChildLog) -> None:

@@ -53,6 +53,8 @@ class OpenConnection:
     """Whether one request may leave something behind for the next: true of a legacy session or child."""
     era_in_doubt: bool = False
     """Whether it is legacy only because `server/discover` failed in a way that may pass."""
+    only_modern: bool = False
+    """Whether the server has turned out to be modern even for a legacy client."""
 
     @property
     def capabilities(self) -> Json:

@@ -6,6 +6,7 @@ it is for. A request is sent a second time only if the server has certainly not 
 
 import asyncio
 import itertools
+import time
 from collections.abc import Awaitable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -42,7 +43,8 @@ _NO_MESSAGE, _NOT_FOUND = "400", "404"
 class Link:
     """`owner` is the one client that it serves, if several do not share it.
 
-    `legacy` says that the server is known to be a legacy one, which saves asking.
+    `legacy` says that the server is known to be a legacy one. A child, which may ignore the question or die of it, is
+    then not asked.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Link:
         self.introduction = replace(introduction, capabilities=with_extensions(introduction.capabilities, *IDENTIFIERS))
         self.opened: OpenConnection | None = None
         self.closed = False
+        self.used = time.monotonic()
         self.must_be_stateless = False
         """Set while it serves several scopes. If the server comes back as one that keeps state, the link closes."""
         self.background = Background()
@@ -60,17 +63,25 @@ class Link:
         )
         self.subscriptions = Subscriptions(self)
         self._router = Router(self, self.subscriptions)
-        self._legacy, self._dedicated = legacy, False
+        self._legacy, self._dedicated = legacy and upstream.is_process, False
         self._ids = itertools.count(1)
         self._opening: asyncio.Task[OpenConnection] | None = None
         self._closing = Background()
         self._backoff = Backoff(FIRST_PAUSE, MAX_PAUSE_FOR_PROCESS if upstream.is_process else MAX_PAUSE)
-        self._cause = ""
+        self._cause, self._holders = "", 0
 
     @property
-    def is_working(self) -> bool:
-        """Whether a request is waiting for its response, or someone for changes to a resource."""
-        return self._router.has_requests or self.subscriptions.has_resources
+    def is_busy(self) -> bool:
+        """Whether someone holds it, waits for a response, or watches a resource."""
+        return self._holders > 0 or self._router.has_requests or self.subscriptions.has_resources
+
+    def hold(self) -> None:
+        """Count as busy until `release`."""
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        self.used = time.monotonic()
 
     async def ready(self) -> OpenConnection:
         """The open connection. Raises TransportError if there is none to be had soon."""

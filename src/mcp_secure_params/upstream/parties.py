@@ -44,6 +44,22 @@ class ServerSide(Protocol):
     async def check_session(self, opened: OpenConnection) -> None: ...
 
 
+class Unheard:
+    """The `Peer` of a request about which no client may learn anything, such as a lookup."""
+
+    def __init__(self) -> None:
+        self.cancellation: Json = {}
+
+    async def notify(self, message: Message) -> None:
+        pass
+
+    async def ask(self, message: Message) -> Message:
+        return cannot_ask("the request is the proxy's own")
+
+
+UNHEARD = Unheard()
+
+
 def cannot_ask(why: str) -> Message:
     """The response to a server's request that no client can take."""
     return error_response(None, {"code": METHOD_NOT_FOUND, "message": f"The client cannot be asked: {why}"})

@@ -11,7 +11,7 @@ from mcp_secure_params.core.errors import INTERNAL_ERROR, Refusal
 from mcp_secure_params.core.protocol import object_at
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 from mcp_secure_params.upstream.eras import SUBSCRIPTION
-from mcp_secure_params.upstream.parties import Peer, ServerSide, cannot_ask
+from mcp_secure_params.upstream.parties import UNHEARD, Peer, ServerSide, cannot_ask
 from mcp_secure_params.upstream.subscriptions import Subscriptions
 
 # More than any person or model will answer, and a bound on a server that floods.
@@ -87,7 +87,7 @@ class Router:
             await self._subscriptions.notify(message)
         elif peer:
             await peer.notify(message)
-        else:
+        elif method != "notifications/message" or all(each.peer is not UNHEARD for each in self._by_id.values()):
             await self._tell(self._only_logger(method), message, self._link.owner)
 
     async def _tell(self, awaiting: Awaiting | None, message: Message, otherwise: Peer | None = None) -> None:

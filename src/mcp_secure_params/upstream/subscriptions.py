@@ -90,14 +90,11 @@ class Subscriptions:
 
     def remove(self, watcher: Watcher) -> None:
         self.watchers.discard(watcher)
-        for uri in [uri for uri, watchers in self._resources.items() if watcher in watchers]:
+        for uri in self.watched_by(watcher):
             self._link.background.start(self.unsubscribe({"uri": uri}, watcher))
 
-    def take_over(self, watcher: Watcher, old: "Subscriptions") -> None:
-        """Watch here the resources that `watcher` watched on another link."""
-        for uri in [uri for uri, watchers in old._resources.items() if watcher in watchers]:
-            self._resources.setdefault(uri, set()).add(watcher)
-        old.remove(watcher)
+    def watched_by(self, watcher: Watcher) -> list[str]:
+        return [uri for uri, watchers in self._resources.items() if watcher in watchers]
 
     def start(self, opened: OpenConnection) -> None:
         """Ask a newly opened server for all that the last one was asked."""

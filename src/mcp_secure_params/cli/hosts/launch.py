@@ -23,6 +23,7 @@ from mcp_secure_params.config.targets import (
     read_target,
     refuse_command_line,
 )
+from mcp_secure_params.config.url_template import UrlTemplate
 from mcp_secure_params.config.workspace import escaped, folder_variables, workspace_of
 from mcp_secure_params.core.notation.node import node_of
 from mcp_secure_params.core.notation.shapes import one_key, record
@@ -75,7 +76,9 @@ def target_of(entry: Entry) -> Target:
     key = url_key(entry)
     ours = node_of(_escaped(_url_fields(entry, key) if key else _command_fields(entry)))
     node = replace(ours, keys=entry.node.error("").args[0])  # so that a mistake is reported at the host's entry
-    return read_target(_TARGET.read(node), node, frozenset())
+    target = read_target(_TARGET.read(node), node, frozenset())
+    assert not isinstance(target, UrlTemplate)  # every ${ has been escaped
+    return target
 
 
 def _url_fields(entry: Entry, key: str) -> Json:

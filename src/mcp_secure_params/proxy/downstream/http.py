@@ -176,9 +176,7 @@ def _session(exchange: Exchange, service: Service, caller: Caller, id: str | int
 
 def _single_use_session(exchange: Exchange, service: Service, caller: Caller, id: str | int | None) -> Session:
     """For one request of a client with no known capabilities. It shares the link of the modern clients."""
-    session = Session(Introduction(_legacy_version(exchange, id)), caller, service.enforcement)
-    session.link = service.links.main
-    return session
+    return Session(Introduction(_legacy_version(exchange, id)), caller, service.enforcement, single_use=True)
 
 
 def _legacy_version(exchange: Exchange, id: str | int | None) -> str:

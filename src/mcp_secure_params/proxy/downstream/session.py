@@ -4,10 +4,12 @@ import asyncio
 import itertools
 import time
 from collections import deque
+from collections.abc import Mapping
+from typing import Any, Protocol
 
+from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.proxy.downstream.request import Channel, Request, for_client
 from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.task_ids import Task, renamed
 from mcp_secure_params.transport.messages import Message, notification
@@ -21,16 +23,39 @@ MAX_BACKLOG = 64
 MAX_TASKS = 256
 
 
-class Session:
-    """It is a `Peer` and a `Watcher`."""
+class Channel(Protocol):
+    """A stream to a client."""
 
-    def __init__(self, introduction: Introduction, caller: Caller, enforcement: Enforcement) -> None:
-        self.introduction, self.caller, self._enforcement = introduction, caller, enforcement
-        self.link: Link | None = None
-        self.requests: dict[str | int, Request] = {}
-        self.tasks: dict[str, Task] = {}
+    abandoned: bool
+
+    async def send(self, message: Message) -> None: ...
+
+
+class OpenRequest(Protocol):
+    """What a session uses of one of its requests."""
+
+    channel: Channel | None
+    masker: Masker | None
+    cancellation: Json
+    work: asyncio.Task[Any]
+
+
+class Session:
+    """One legacy client: who it said it is, its requests in flight, and the ways to reach it.
+
+    A `single_use` one stands in for a client that has dropped its session's id.
+    """
+
+    def __init__(
+        self, introduction: Introduction, caller: Caller, enforcement: Enforcement, *, single_use: bool = False
+    ) -> None:
+        self.introduction, self.caller, self.single_use = introduction, caller, single_use
+        self._enforcement = enforcement
+        self.attachments: dict[Link, Attachment] = {}
+        self.shared_era: str | None = None
+        """The protocol version of the links that it shares with other sessions, if it does."""
+        self.requests: dict[str | int, OpenRequest] = {}
         self.log_level: str | None = None
-        self.cancellation: Json = {}
         self.stream: Channel | None = None
         """For messages that belong to no request: the GET stream, or stdout."""
         self.initialized = False
@@ -46,12 +71,28 @@ class Session:
     def busy(self) -> bool:
         return bool(self.requests or self.stream)
 
-    def remember(self, task: Task) -> None:
-        self.tasks[task.upstream_id] = task
-        if len(self.tasks) > MAX_TASKS:
-            del self.tasks[next(iter(self.tasks))]
+    @property
+    def own_links(self) -> list[Link]:
+        """The links that serve no other client."""
+        return [link for link in self.attachments if link.owner and not link.closed]
 
-    async def send(self, message: Message, via: Request | None = None) -> None:
+    def attach(self, link: Link) -> "Attachment":
+        """The session's use of `link`, which begins now if it has not."""
+        if (attachment := self.attachments.get(link)) is None:
+            self.attachments = {other: each for other, each in self.attachments.items() if not other.closed}
+            attachment = self.attachments[link] = link.owner if isinstance(link.owner, Attachment) else Attachment(self)
+            link.subscriptions.watchers.add(attachment)
+            if link.owner:
+                link.subscriptions.log_level = self.log_level
+        return attachment
+
+    def detach(self) -> None:
+        """Stop watching all links."""
+        while self.attachments:
+            link, attachment = self.attachments.popitem()
+            link.subscriptions.remove(attachment)
+
+    async def send(self, message: Message, via: OpenRequest | None = None) -> None:
         """Send on the stream of `via`, or else on any that is open, or else when one opens."""
         channels = [
             via and via.channel,
@@ -64,8 +105,8 @@ class Session:
         else:
             self._backlog.append(message)
 
-    def changed(self, message: Message) -> None:
-        passed = for_client(message, self._enforcement, None, self.tasks)
+    def changed(self, message: Message, tasks: Mapping[str, Task]) -> None:
+        passed = self._enforcement.passed(message, None, tasks)
         if passed and passed not in self._backlog:
             self._backlog.append(passed)
             self.flush()
@@ -75,12 +116,12 @@ class Session:
         if self._backlog and self.initialized and (self._flushing is None or self._flushing.done()):
             self._flushing = asyncio.create_task(self._send_backlog())
 
-    async def notify(self, message: Message) -> None:
-        if passed := for_client(message, self._enforcement, None, self.tasks):
+    async def notify(self, message: Message, tasks: Mapping[str, Task]) -> None:
+        if passed := self._enforcement.passed(message, None, tasks):
             await self.send(passed)
 
-    async def ask(self, message: Message, via: Request | None = None) -> Message:
-        passed = for_client(message, self._enforcement, via.masker if via else None, self.tasks)
+    async def ask(self, message: Message, tasks: Mapping[str, Task], via: OpenRequest | None = None) -> Message:
+        passed = self._enforcement.passed(message, via.masker if via else None, tasks)
         if passed is None:
             return cannot_ask("the proxy does not pass this method on")
         id = next(self._ids)
@@ -88,32 +129,31 @@ class Session:
         self._questions[id] = answer
         try:
             await self.send({**passed, "id": id}, via)
-            return await answer
+            response = await answer
         except asyncio.CancelledError:
-            self.changed(notification("notifications/cancelled", {"requestId": id}))
+            self.changed(notification("notifications/cancelled", {"requestId": id}), {})
             raise
         finally:
             del self._questions[id]
+        if tasks and "result" in response:
+            return {
+                **response,
+                "result": renamed(response["result"], {each.sealed_id: id for id, each in tasks.items()}),
+            }
+        return response
 
     def answered(self, response: Message) -> None:
         answer = self._questions.get(response.get("id") or "")
         if answer and not answer.done():
-            if self.tasks and "result" in response:
-                ids = {task.sealed_id: id for id, task in self.tasks.items()}
-                response = {**response, "result": renamed(response["result"], ids)}
             answer.set_result(response)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self.ended.set()
         self.initialized = False
         for request in self.requests.values():
             request.work.cancel()
         if self._flushing:
             self._flushing.cancel()
-        if self.link:
-            self.link.subscriptions.remove(self)
-            if self.link.owner is self:
-                await self.link.close()
 
     async def _send_backlog(self) -> None:
         while self._backlog:
@@ -121,3 +161,27 @@ class Session:
             if not (channel := next((each for each in streams if each and not each.abandoned), None)):
                 return
             await channel.send(self._backlog.popleft())
+
+
+class Attachment:
+    """A session's use of one link: the `Peer` and the `Watcher` by which that link reaches the session."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.cancellation: Json = {}
+        self.tasks: dict[str, Task] = {}
+        """The session's tasks on this link, by their upstream ids, which another link's server may use too."""
+
+    def remember(self, task: Task) -> None:
+        self.tasks[task.upstream_id] = task
+        if len(self.tasks) > MAX_TASKS:
+            del self.tasks[next(iter(self.tasks))]
+
+    def changed(self, message: Message) -> None:
+        self.session.changed(message, self.tasks)
+
+    async def notify(self, message: Message) -> None:
+        await self.session.notify(message, self.tasks)
+
+    async def ask(self, message: Message) -> Message:
+        return await self.session.ask(message, self.tasks)

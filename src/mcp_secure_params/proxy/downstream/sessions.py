@@ -8,7 +8,7 @@ import itertools
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.sealing import Sealer
@@ -30,8 +30,9 @@ MAX_ENDED = 10_000
 
 
 class Sessions:
-    def __init__(self, enforcement: Enforcement, sealer: Sealer) -> None:
-        self._enforcement, self._sealer = enforcement, sealer
+    def __init__(self, enforcement: Enforcement, sealer: Sealer, release: Callable[[Session], Awaitable[None]]) -> None:
+        """`release` takes a session that has ended off its links."""
+        self._enforcement, self._sealer, self._release = enforcement, sealer, release
         self._live: OrderedDict[str, Session] = OrderedDict()  # the longest unused first
         self._by_caller: dict[str, dict[str, None]] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
@@ -78,7 +79,7 @@ class Sessions:
         self._ended[self._sealer.open(id, self._context(self._live[id].caller), "session")[0]] = None
         if len(self._ended) > MAX_ENDED:
             self._ended.popitem(last=False)
-        await self._remove(id).close()
+        await self._close(self._remove(id))
 
     def drop_idle(self) -> None:
         oldest = time.monotonic() - self._enforcement.engine.limits.session_idle_seconds
@@ -88,11 +89,7 @@ class Sessions:
 
     def discard(self, session: Session) -> None:
         """Close a session that is not kept here."""
-        self._closing.start(session.close())
-
-    def drop_one(self, among: Container[object]) -> bool:
-        """Drop the longest unused of the idle sessions in `among`, if there is one."""
-        return self._drop_first(id for id, session in self._live.items() if session in among)
+        self._closing.start(self._close(session))
 
     def __iter__(self) -> Iterator[Session]:
         return iter(self._live.values())
@@ -101,6 +98,10 @@ class Sessions:
         for id in list(self._live):
             self.discard(self._remove(id))
         await self._closing.finish()
+
+    async def _close(self, session: Session) -> None:
+        session.close()
+        await self._release(session)
 
     def _keep(self, id: str, session: Session) -> None:
         limits, caller = self._enforcement.engine.limits, session.caller.id

@@ -27,6 +27,8 @@ MAX_EARLY = 16
 
 
 class StdioFrontend:
+    """The proxy's side towards its host. What arrives before the server has started is kept until then."""
+
     def __init__(self, limits: Limits, service: Callable[[], Service]) -> None:
         self._service = service
         self._early: list[Message] | None = []
@@ -95,9 +97,8 @@ class StdioFrontend:
             self._session = Session(introduction_in(object_at(message, "params")), ANONYMOUS, service.enforcement)
             self._session.stream = self._stdio
         elif self._session is None and message["method"] == "ping":
-            return Session(
-                Introduction(), ANONYMOUS, service.enforcement
-            )  # the one request that may come before initialize
+            # The one request that may come before initialize.
+            return Session(Introduction(), ANONYMOUS, service.enforcement, single_use=True)
         return self._session
 
     async def _answer(self, service: Service, request: Request) -> None:

@@ -38,16 +38,15 @@ async def send_upstream(
 ) -> Message:
     """The response to `request` with `params`, in the client's era. It is not masked yet."""
     opened = link.opened or await link.ready()
-    session = request.session
-    if session is None and opened.modern:
+    if request.modern and opened.modern:
         params = _with_extension(params) if opened.has_extension else params
         reply = await link.request(opened, {**request.message, "params": params}, request, headers)
         request.status = reply.status
         return reply.message
-    if session is None:
+    if request.modern:
         return await _to_legacy_server(link, opened, request, params, held_calls, values or {})
     if opened.modern:
-        return await _to_modern_server(link, request, session, params, headers)
+        return await _to_modern_server(link, request, params, headers)
     return (await link.request(opened, _with_params(request, params), request)).message
 
 
@@ -74,8 +73,10 @@ async def _to_legacy_server(
     return await send(params, request)
 
 
-async def _to_modern_server(link: Link, request: Request, session: Session, params: Json, headers: Headers) -> Message:
+async def _to_modern_server(link: Link, request: Request, params: Json, headers: Headers) -> Message:
     """Put what the server asks to the client, and retry with the answers, until it has no more questions."""
+    session = request.session
+    assert session
 
     async def send(params: Json) -> Message:
         opened = await link.ready()

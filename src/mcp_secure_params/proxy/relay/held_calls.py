@@ -79,7 +79,7 @@ class HeldCalls:
     async def notify(self, message: Message) -> None:
         if message["method"] == "notifications/message":
             request = next((each for each in self._in_flight() if each.wants_log(message)), None)
-            if request and (passed := request.enforcement.passed(message, None)):
+            if request and (passed := request.enforcement.passed(message, None, {})):
                 await request.notify(passed)
 
     async def ask(self, message: Message) -> Message:

@@ -45,6 +45,7 @@ class InFlight:
 
     def leave(self, request: Request) -> None:
         self._requests.remove(request)
+        request.leave_link()
         if request.session and request.session.requests.get(request.id) is request:
             del request.session.requests[request.id]
         if (caller := request.caller.id) and (others := self._by_caller.pop(caller) - 1):

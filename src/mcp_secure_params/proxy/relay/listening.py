@@ -7,9 +7,10 @@ from mcp_secure_params.core.names import ProtocolKeys
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, object_at, without
 from mcp_secure_params.policy.doors import FILTER_KEYS
 from mcp_secure_params.policy.side_requests import resource_bounds
-from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.request import Request
+from mcp_secure_params.proxy.relay.admitting import view_and_link
 from mcp_secure_params.proxy.relay.bridge import send_upstream
+from mcp_secure_params.proxy.relay.links import Links
 from mcp_secure_params.proxy.relay.tasks import Tasks
 from mcp_secure_params.transport.messages import Message, notification
 from mcp_secure_params.upstream.eras import SUBSCRIPTION, with_meta
@@ -32,7 +33,8 @@ def graceful_end(request: Request) -> Message:
     return {"jsonrpc": "2.0", "result": {"resultType": "complete", "_meta": {SUBSCRIPTION: request.id}}}
 
 
-async def listen(request: Request, view: View, link: Link, tasks: Tasks) -> Message:
+async def listen(request: Request, links: Links, tasks: Tasks) -> Message:
+    view, link = await view_and_link(request, links)
     _LISTEN_KEYS.check(request.params)
     if not isinstance(wanted := request.params.get("notifications"), dict):
         raise Refusal(Reason.MALFORMED, "notifications must be an object")
@@ -41,6 +43,8 @@ async def listen(request: Request, view: View, link: Link, tasks: Tasks) -> Mess
     if view.engine.policy.resources and "resourceSubscriptions" in wanted:
         bounds, _ = await resource_bounds(view, request.params)
         wanted["resourceSubscriptions"] = list(filter(bounds.admits, _strings(wanted, "resourceSubscriptions")))
+    if wanted.get("resourceSubscriptions"):
+        link = await links.choose(request, view.scope)
     opened = await link.ready()
     if not opened.modern:
         return await _listen_to_legacy(request, link, opened, wanted)
@@ -68,9 +72,8 @@ class _Listener:
     def changed(self, message: Message) -> None:
         method, uri = message["method"], str(object_at(message, "params").get("uri"))
         parents = self._granted.get("resourceSubscriptions", ()) if method == RESOURCE_UPDATED else ()
-        if (method in self._lists or any(is_within(uri, each) for each in parents)) and len(
-            self.waiting
-        ) < MAX_RESOURCES:
+        is_wanted = method in self._lists or any(is_within(uri, each) for each in parents)
+        if is_wanted and len(self.waiting) < MAX_RESOURCES:
             self.waiting[method, uri] = message
             self.has_news.set()
 

@@ -13,7 +13,7 @@ from mcp_secure_params.policy.side_requests import admit_side_request
 from mcp_secure_params.proxy.calls import CallRecord, Observer
 from mcp_secure_params.proxy.downstream.envelope import MESSAGE_KEYS, check_envelope
 from mcp_secure_params.proxy.downstream.request import Request
-from mcp_secure_params.proxy.downstream.session import Session
+from mcp_secure_params.proxy.downstream.session import OpenRequest, Session
 from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.relay.admitting import view_and_link
 from mcp_secure_params.proxy.relay.bridge import send_upstream
@@ -37,9 +37,13 @@ from mcp_secure_params.upstream.origin import current_origin
 
 # Each handler masks its own result. An error, or any other member of a response, is masked in one place.
 _PLAIN_RESULT = frozenset({"jsonrpc", "id", "result"})
+# These neither read what calls have left in a session, nor leave anything for them.
+_LEAVE_NOTHING = frozenset({"prompts/list", "resources/templates/list", "logging/setLevel"})
 
 
 class Relay:
+    """Takes each of a service's requests to the handler for its method, and turns what goes wrong into a response."""
+
     def __init__(
         self, enforcement: Enforcement, links: Links, in_flight: InFlight, sealer: Sealer, observers: Sequence[Observer]
     ) -> None:
@@ -107,9 +111,9 @@ class Relay:
             cancel(session.requests, params)
         # A request without an id would skip the checks, and a shared server must not take one client for all.
         elif method.startswith("notifications/") and self.enforcement.engine.doors.passes(method):
-            link = session.link
-            if link and link.owner and link.opened and not link.opened.modern:
-                await link.opened.connection.send(message)
+            for link in session.own_links:
+                if link.opened and not link.opened.modern:
+                    await link.opened.connection.send(message)
 
     def _failed(self, request: Request, call: CallRecord, error: BaseException) -> Message:
         request.status = None
@@ -128,7 +132,7 @@ class Relay:
             if error.reason not in TOOL_ERRORS or request.method != "tools/call":
                 return error_response(None, error.as_error())
             call.outcome = "tool_error"
-            kind = {} if request.session else {"resultType": "complete"}
+            kind = {"resultType": "complete"} if request.modern else {}
             return {"jsonrpc": "2.0", "result": {**error.as_tool_result(), **kind}}
         if isinstance(error, TransportError):
             call.reason = "upstream_failed"
@@ -140,13 +144,12 @@ class Relay:
 
     async def _introduce(self, request: Request) -> Message:
         """`initialize` and `server/discover`, from what the server said when its link was opened."""
-        opened, session = await (await self.links.choose(request)).ready(), request.session
-        offered = opened.capabilities if opened.modern == (session is None) else without_tasks(opened.capabilities)
+        view, link = await view_and_link(request, self.links)
+        opened, session = await link.ready(), request.session
+        offered = opened.capabilities if opened.modern == request.modern else without_tasks(opened.capabilities)
         offered = {**offered, "extensions": without(object_at(offered, "extensions"), *IDENTIFIERS)}
-        capabilities = with_extensions(self.enforcement.engine.doors.capabilities(offered), EXTENSION)
-        result, info = self.enforcement.engine.masker.message(
-            [{**opened.result, "capabilities": capabilities}, opened.server_info]
-        )
+        capabilities = with_extensions(view.engine.doors.capabilities(offered), EXTENSION)
+        result, info = view.masker.message([{**opened.result, "capabilities": capabilities}, opened.server_info])
         if session is None:
             hints = {"resultType": "complete", "supportedVersions": [MODERN], "ttlMs": 0, "cacheScope": "private"}
             return _result(with_meta(result | hints, {SERVER_INFO: info}))
@@ -163,26 +166,29 @@ class Relay:
         assert request.session
         if (level := request.params.get("level")) not in LOG_LEVELS:
             raise Refusal(Reason.MALFORMED, f"level must be one of {', '.join(LOG_LEVELS)}")
-        link = await self.links.choose(request)
+        _, link = await view_and_link(request, self.links)
         request.session.log_level = level
         if (await link.ready()).modern:
             return _result({})
-        link.subscriptions.log_level = level
+        for own in request.session.own_links:
+            own.subscriptions.log_level = level
+            if own is not link and own.opened:
+                own.background.start(own.call(request.method, {"level": level}))
         return await self._pass_on(request)
 
     async def _subscribe(self, request: Request) -> Message:
-        assert request.session
         decision, link = await self._admitted(request)
+        assert request.attachment
         subscriptions = link.subscriptions
         change = subscriptions.subscribe if request.method == "resources/subscribe" else subscriptions.unsubscribe
-        return await change(without_meta(decision.params, "progressToken"), request.session)
+        return await change(without_meta(decision.params, "progressToken"), request.attachment)
 
     async def _listen(self, request: Request) -> Message:
-        return await listen(request, *await view_and_link(request, self.links), self._tasks)
+        return await listen(request, self.links, self._tasks)
 
     async def _pass_on(self, request: Request) -> Message:
         decision, link = await self._admitted(request)
-        response = await send_upstream(link, request, decision.params, self.links.held_calls, decision.used)
+        response = await send_upstream(link, request, decision.params, self.links.held_calls(link), decision.used)
         if (result := response.get("result")) is not None:
             response["result"] = decision.finish(result)
         return response
@@ -192,10 +198,10 @@ class Relay:
         view, link = await view_and_link(request, self.links)
         decision = await admit_side_request(view, request.method, request.params, link.catalogue)
         request.masker = decision.masker
-        return decision, link if decision.scope == view.scope else await self.links.choose(request, decision.scope)
+        return decision, link if request.method in _LEAVE_NOTHING else await self.links.choose(request, decision.scope)
 
 
-def cancel(requests: Mapping[str | int, Request], params: Json) -> None:
+def cancel(requests: Mapping[str | int, OpenRequest], params: Json) -> None:
     """Act on a client's `notifications/cancelled`."""
     id = params.get("requestId")
     if (type(id) is str or type(id) is int) and (request := requests.get(id)):

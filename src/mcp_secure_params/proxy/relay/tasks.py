@@ -4,6 +4,7 @@ A client knows a task by an id that is sealed to its caller. The id holds the ca
 replica can mask the task's responses and check that the caller's token still grants them.
 """
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -43,8 +44,8 @@ class Tasks:
         sealed_id = self._sealer.seal(
             [upstream_id, packed], _context(engine, request.caller), engine.limits.task_seconds
         )
-        if request.session:
-            request.session.remember(Task(upstream_id, sealed_id, replace(decision, params={})))
+        if request.attachment:
+            request.attachment.remember(Task(upstream_id, sealed_id, replace(decision, params={})))
         return renamed(decision.finish_task(result), {upstream_id: sealed_id})
 
     async def open(self, view: View, link: Link, sealed_id: object) -> Task:
@@ -59,15 +60,15 @@ class Tasks:
         _TASK_KEYS.check(request.params)
         view, link = await self._same_era(request)
         offered = object_at((await link.ready()).capabilities, "extensions")
-        if request.session is None and TASKS in offered and TASKS not in object_at(request.capabilities, "extensions"):
+        if request.modern and TASKS in offered and TASKS not in object_at(request.capabilities, "extensions"):
             # The server would say this before it looked at the id.
             required: Json = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
             raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {TASKS}", required)
         task = await self.open(view, link, request.params.get("taskId"))
         decision = task.decision
         request.masker, link = decision.masker, await self._links.choose(request, decision.scope)
-        if request.session:
-            request.session.remember(task)
+        if request.attachment:
+            request.attachment.remember(task)
         response = await send_upstream(link, request, renamed(request.params, {task.sealed_id: task.upstream_id}), None)
         is_outcome = request.method == "tasks/result"
         if (result := response.get("result")) is None:
@@ -80,27 +81,40 @@ class Tasks:
     async def list(self, request: Request) -> Message:
         """The session's own tasks, in one page: a cursor into a shared list would tell of other callers' tasks."""
         assert request.session
-        (view, link), own = await self._same_era(request), []
-        params = without(request.params, "cursor")
-        for _ in range(MAX_LIST_PAGES):
-            response = await send_upstream(link, request, params, None)
-            if (page := response.get("result")) is None:
-                return response
-            for listed in page.get("tasks") or ():
-                if isinstance(listed, dict) and (task := request.session.tasks.get(task_id_in(listed) or "")):
-                    with suppress(Refusal):
-                        decision = (await self.open(view, link, task.sealed_id)).decision
-                        own.append(renamed(decision.finish_task(listed), {task.upstream_id: task.sealed_id}))
-            if page.get("nextCursor") is None:
-                return {"jsonrpc": "2.0", "result": {"tasks": own}}
-            params = {**params, "cursor": page["nextCursor"]}
-        raise Refusal(Reason.LIMIT, f"The server's list of tasks is past the limit of {MAX_LIST_PAGES} pages")
+        (view, first), own = await self._same_era(request), []
+        with_tasks = {
+            link: each for link, each in request.session.attachments.items() if each.tasks and not link.closed
+        }
+        # Without any tasks the server is still asked, since it may have no such method.
+        for link in with_tasks or [first]:
+            request.attachment = with_tasks.get(link)
+            known = request.attachment.tasks if request.attachment else {}
+            async for response in _pages(request.use(link), request):
+                if (page := response.get("result")) is None:
+                    return response
+                for listed in page.get("tasks") or ():
+                    if isinstance(listed, dict) and (task := known.get(task_id_in(listed) or "")):
+                        with suppress(Refusal):
+                            decision = (await self.open(view, first, task.sealed_id)).decision
+                            own.append(renamed(decision.finish_task(listed), {task.upstream_id: task.sealed_id}))
+        return {"jsonrpc": "2.0", "result": {"tasks": own}}
 
     async def _same_era(self, request: Request) -> tuple[View, Link]:
         view, link = await view_and_link(request, self._links)
-        if (await link.ready()).modern != (request.session is None):
+        if (await link.ready()).modern != request.modern:
             raise Refusal(Reason.CLOSED_METHOD, "Tasks need the client and the server to be of one era")
         return view, link
+
+
+async def _pages(link: Link, request: Request) -> AsyncIterator[Message]:
+    """The responses to `tasks/list`, from the first page to the last."""
+    params = without(request.params, "cursor")
+    for _ in range(MAX_LIST_PAGES):
+        yield (response := await send_upstream(link, request, params, None))
+        if (cursor := object_at(response, "result").get("nextCursor")) is None:
+            return
+        params = {**params, "cursor": cursor}
+    raise Refusal(Reason.LIMIT, f"The server's list of tasks is past the limit of {MAX_LIST_PAGES} pages")
 
 
 def _context(engine: Engine, caller: Caller) -> list[str | None]:

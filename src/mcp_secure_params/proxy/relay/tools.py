@@ -27,21 +27,22 @@ class Tools:
         learned = catalogue.learn(page, asked, first=not request.params.get("cursor"))
         await verdicts_on(learned, view.engine, catalogue)
         tools = view.listing(learned, catalogue)
-        if request.session and link.opened and link.opened.modern:
+        if not request.modern and link.opened and link.opened.modern:
             tools = [legacy_tool(tool) for tool in tools]
         # The list varies with the caller and with a capability, which caches leave out of their keys.
-        scope = {} if request.session and "cacheScope" not in page else {"cacheScope": "private"}
+        scope = {"cacheScope": "private"} if request.modern or "cacheScope" in page else {}
         return {**response, "result": masker.listing({**page, "tools": tools, **scope})}
 
     async def call(self, request: Request, call: CallRecord) -> Message:
         view, link = await view_and_link(request, self._links, call)
         decision = await view.admit(request.params, link.catalogue)
-        if decision.scope != view.scope:
-            link = await self._links.choose(request, decision.scope)
+        link = await self._links.choose(request, decision.scope)
 
         params = with_meta(decision.params, call.trace) if call.trace else decision.params
         request.masker, call.forwarded = decision.masker, True
-        response = await send_upstream(link, request, params, self._links.held_calls, decision.used, decision.headers)
+        response = await send_upstream(
+            link, request, params, self._links.held_calls(link), decision.used, decision.headers
+        )
 
         if (result := response.get("result")) is None:
             decision.check_failure()

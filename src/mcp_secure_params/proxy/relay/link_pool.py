@@ -1,0 +1,181 @@
+"""The links to one server, and which scope may use which.
+
+A legacy session or child remembers what it was asked, so it serves one scope: one caller with one set of secure values.
+A modern server, or a legacy one that gives no session, remembers nothing, and one link to it serves every scope.
+
+Which of the two a server is shows only once a link is open. So the first link of a group is a common one, which belongs
+to no scope. If it keeps state, it is used only for lists, which leave nothing behind, and each scope gets its own link.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+from mcp_secure_params.config.url_template import FilledUrl
+from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.policy.view import NOBODY
+from mcp_secure_params.transport.messages import TransportError
+from mcp_secure_params.upstream.background import Background
+from mcp_secure_params.upstream.handshake import OpenConnection
+from mcp_secure_params.upstream.link import Link
+
+# In place of a scope, for the link that belongs to none.
+_COMMON = object()
+
+
+class LinkGroup(NamedTuple):
+    """Links that differ only in their scope."""
+
+    target: FilledUrl | None
+    """The URL and headers, where they vary by tenant, and otherwise None."""
+    clients: Hashable
+    """In whose name they are opened: a session, the host of a stdio proxy, or all clients of one era."""
+    one_client: bool = False
+    lasting: bool = True
+    """Whether the clients are there for as long as the proxy runs, as a session is not."""
+
+
+class Capacity(NamedTuple):
+    """How many links there may be, and what a refusal calls them."""
+
+    most: int
+    of_what: str
+    idle_seconds: float
+
+
+NewLink = Callable[[LinkGroup, bool], Link]
+"""Makes a link that is not open yet. The flag says that the server is known to be a legacy one."""
+
+
+class LinkPool:
+    """`shared` says that the server keeps no state. `is_wanted` keeps a link that no request is using."""
+
+    def __init__(
+        self, new_link: NewLink, capacity: Capacity, *, shared: bool, is_wanted: Callable[[Link], bool]
+    ) -> None:
+        self._new_link, self._capacity, self._shared, self._is_wanted = new_link, capacity, shared, is_wanted
+        self._groups: dict[LinkGroup, dict[Hashable, Link]] = {}
+        self._places: dict[Link, tuple[LinkGroup, Hashable]] = {}
+        self._counted: set[Link] = set()
+        """Those that the capacity bounds. The others are a few for the whole server, and are never closed."""
+        self._closing: set[asyncio.Task[None]] = set()
+        self._background = Background()
+
+    def __iter__(self) -> Iterator[Link]:
+        return iter(list(self._places))
+
+    def server_of(self, group: LinkGroup) -> OpenConnection | None:
+        """What the server said on one of the group's links, if any is open."""
+        return next((link.opened for link in self._groups.get(group, {}).values() if link.opened), None)
+
+    async def for_lists(self, group: LinkGroup, scope: Hashable) -> Link:
+        """The link for requests that leave nothing behind. It is the scope's own, if the scope has one."""
+        links = self._groups.get(group, {})
+        link = links.get(scope) or links.get(_COMMON)
+        if link is None and group.one_client and len(links) == 1:
+            (link,) = links.values()  # a client has one list of tools, whatever values it sends
+        return link if link and not link.closed else await self._open_common(group)
+
+    async def for_calls(self, group: LinkGroup, scope: Hashable) -> Link:
+        """The link on which a request of `scope` may run."""
+        links = self._groups.get(group, {})
+        if link := links.get(scope):
+            return link
+        if links and _COMMON not in links:
+            return self._add(group, scope)
+        common = links.get(_COMMON)
+        if not (common and common.opened):
+            await self._open_common(group)
+            return await self.for_calls(group, scope)
+        if self._shared:
+            return common
+        if not common.opened.keeps_state:
+            common.must_be_stateless = True
+            return common
+        # The first scope takes over the common link where it may be the only one, and no second child is started.
+        if len(links) == 1 and (group.one_client or group.target or scope == NOBODY):
+            self._forget(common)
+            return self._keep(common, group, scope)
+        return self._add(group, scope)
+
+    def drop(self, link: Link) -> asyncio.Task[None]:
+        """Close a link, and return the task that does."""
+        self._forget(link)
+        closing = self._background.start(link.close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        return closing
+
+    def drop_idle(self) -> None:
+        oldest = time.monotonic() - self._capacity.idle_seconds
+        for link in [link for link in self._counted if link.used < oldest]:
+            group, _ = self._places[link]
+            # A host with a single scope keeps its server, and what is in it, as it would without us.
+            is_all_of_a_host = group.one_client and group.lasting and len(self._places) == 1
+            if not (is_all_of_a_host or self._is_busy(link)):
+                self.drop(link)
+
+    async def close(self) -> None:
+        for link in self:
+            self.drop(link)
+        await self._background.finish()
+
+    async def _open_common(self, group: LinkGroup) -> Link:
+        link = self._groups.get(group, {}).get(_COMMON)
+        if link and link.closed:
+            self.drop(link)
+        if link is None or link.closed:
+            link = self._add(group, _COMMON)
+        link.hold()
+        try:
+            await link.ready()
+        except TransportError:
+            if link.closed and link.must_be_stateless:  # the server has come back in the other era
+                return await self._open_common(group)
+            raise
+        finally:
+            link.release()
+        return link
+
+    def _add(self, group: LinkGroup, scope: Hashable) -> Link:
+        if _is_counted(group, scope):
+            self._make_room()
+        link = self._new_link(group, scope is not _COMMON)
+        # A process lingers after it is closed, so one that takes its place waits for it to end.
+        is_full = len(self._counted) + len(self._closing) >= self._capacity.most
+        if self._closing and link.upstream.is_process and (is_full or not self._places):
+            link.wait_for(asyncio.wait(set(self._closing)))
+        return self._keep(link, group, scope)
+
+    def _make_room(self) -> None:
+        most, of_what, _ = self._capacity
+        if len(self._counted) >= most:
+            idle = (link for link in sorted(self._counted, key=attrgetter("used")) if not self._is_busy(link))
+            if (longest := next(idle, None)) is None:
+                raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {most} {of_what}, and all are busy")
+            self.drop(longest)
+
+    def _is_busy(self, link: Link) -> bool:
+        return link.is_busy or self._is_wanted(link)
+
+    def _keep(self, link: Link, group: LinkGroup, scope: Hashable) -> Link:
+        self._groups.setdefault(group, {})[scope], self._places[link] = link, (group, scope)
+        if scope is not _COMMON:
+            link.dedicate()
+        if _is_counted(group, scope):
+            self._counted.add(link)
+        return link
+
+    def _forget(self, link: Link) -> None:
+        if place := self._places.pop(link, None):
+            group, scope = place
+            self._counted.discard(link)
+            del self._groups[group][scope]
+            if not self._groups[group]:
+                del self._groups[group]
+
+
+def _is_counted(group: LinkGroup, scope: Hashable) -> bool:
+    return not (group.lasting and group.target is None and scope in (_COMMON, NOBODY))
