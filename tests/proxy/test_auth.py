@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import json
+import socket
 import time
 from contextlib import asynccontextmanager
 
@@ -151,6 +152,16 @@ async def test_an_issuer_that_is_down_stops_no_other_and_is_used_once_it_is_back
         assert (await refusal(authenticator, other.bearer())).cause == "keys_unavailable"
         other.down = False
         assert await authenticator.verify(other.bearer(), "/mcp")
+
+
+async def test_an_issuer_that_hangs_is_waited_for_only_once(monkeypatch):
+    monkeypatch.setattr(keys, "FETCH_SECONDS", 0.05)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(SettingsError, match="oauth-authorization-server/realm did not answer"),
+    ):
+        async with started({"issuer": f"http://127.0.0.1:{silent.getsockname()[1]}/realm", "audience": AUDIENCE}):
+            pass
 
 
 async def test_an_issuers_claims_replace_its_tokens_own_under_every_spelling(issuer):

@@ -54,6 +54,10 @@ class KeysUnavailable(Exception):
     """The issuer's keys could not be had. The message says why."""
 
 
+class IssuerSilent(KeysUnavailable):
+    """The issuer did not answer in time."""
+
+
 @dataclass(frozen=True, slots=True)
 class Key:
     """A public signing key, ready for each algorithm that it may be used with."""
@@ -174,6 +178,8 @@ async def _discover(settings: IssuerSettings) -> str:
     for url in dict.fromkeys(places):
         try:
             metadata = await _get(url)
+        except IssuerSilent:
+            raise  # the other places are on the same host, and other issuers' callers wait for the start
         except KeysUnavailable as error:
             unreadable = str(error)
             continue
@@ -201,7 +207,7 @@ async def _get(url: str) -> Json:
     except TooLarge:
         cause = f"is past the limit of {MAX_DOCUMENT_BYTES} bytes"
     except TimeoutError:
-        cause = f"did not answer within {FETCH_SECONDS} seconds"
+        raise IssuerSilent(f"{Url(url)} did not answer within {FETCH_SECONDS} seconds") from None
     except (msgspec.DecodeError, RecursionError):
         cause = "did not answer with a JSON object"
     except TransportError as error:
