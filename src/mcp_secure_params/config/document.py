@@ -87,7 +87,7 @@ class _Reader:
             if len(roots) > 1:
                 raise roots[1].error("a second document begins here; remove the `---` before it")
             if not roots:
-                raise SettingsError(f"{self._file}: the file is empty; list the servers under mcpServers")
+                raise SettingsError(f"{self._file}: the file is empty, or has only comments")
             return roots[0]
         raise problem  # out here, because the parser's own error quotes the line
 

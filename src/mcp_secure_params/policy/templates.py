@@ -15,7 +15,7 @@ from urllib.parse import quote as percent_encoded
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.notation.node import Node
-from mcp_secure_params.core.notation.shapes import TEXT, Shape, list_of, scalar, sound
+from mcp_secure_params.core.notation.shapes import TEXT, Shape, patterns_of, scalar, sound
 from mcp_secure_params.core.notation.variables import ValueReference, pieces
 
 Values = Mapping[str, Any]
@@ -173,4 +173,4 @@ def _not_empty(template: Template, node: Node) -> Template:
 
 ANY_TEMPLATE = Shape(TEXT.schema, _template)
 TEMPLATE = ANY_TEMPLATE.then(_not_empty)
-TEMPLATES = list_of(TEMPLATE)
+TEMPLATES = patterns_of(TEMPLATE)

@@ -136,7 +136,22 @@ def list_of(item: Shape[T]) -> Shape[tuple[T, ...]]:
     return Shape(schema, lambda node: tuple(map(item.read, node.items())))
 
 
-WORDS = list_of(WORD).named("names")
+def patterns_of(item: Shape[T]) -> Shape[tuple[T, ...]]:
+    """A list of names or patterns.
+
+    YAML reads `a, b`, and lines with a misplaced dash, as one item, which as a pattern would silently match nothing.
+    """
+    listed = list_of(item)
+
+    def read(node: Node) -> tuple[T, ...]:
+        if any(each.plain and re.search(r",|\s-", str(each.value)) for each in node.items()):
+            raise node.error("write a list as [a, b], or as lines of `- a`; put an item with a comma or ` -` in quotes")
+        return listed.read(node)
+
+    return Shape(listed.schema, read)
+
+
+WORDS = patterns_of(WORD).named("names")
 
 
 def mapping_of(value: Shape[T], key: str = r".*\S.*", fault: str = "a name cannot be empty") -> Shape[dict[str, T]]:
