@@ -17,10 +17,10 @@ from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.policy.policy import Policy, Rules
 from mcp_secure_params.policy.requirement import REQUIREMENT, Requirement
 from mcp_secure_params.proxy.identity.resource import METADATA_PATH, ProtectedResource
-from tests.support.collector import total
+from tests.support.collector import collecting, total
 from tests.support.deployment import BY_CLAIM, Ledger, Replica, json_lines, until
 from tests.support.issuer import AUDIENCE, Issuer
-from tests.support.wire import LEGACY
+from tests.support.wire import LEGACY, MODERN
 
 PAGE = "https://app.example.com"
 ISSUER = "https://id.example.com"
@@ -164,6 +164,9 @@ def test_api_keys_are_reread_on_sighup(tmp_path, ledger, workers):
         write_keys("new")
         proxy.reload(settings)
         until(lambda: (statuses("old"), statuses("new")) == ({401}, {200}))
+        (tmp_path / "keys.yaml").write_text("# The last key is gone, and the new rules cannot be enforced.\n")
+        proxy.reload(settings | {"mcpServers": {"o": {"url": ledger.url, "bind": {"no_such_parameter": "x"}}}})
+        until(lambda: statuses("new") == {401} and "not reloaded" in proxy.log.read_text())
 
 
 @pytest.mark.parametrize(
@@ -210,6 +213,21 @@ def test_chosen_scopes_gain_the_servers_own_and_not_its_tools():
 )
 def test_a_requirement_is_met_by_a_whole_value(required, claims, met):
     assert (REQUIREMENT.read(node_of(required)).unmet(Caller("alice", claims)) == []) is met
+
+
+def test_spans_follow_the_conventions_for_mcp(tmp_path, ledger):
+    settings = {"tracing": True, "mcpServers": {"o": {"url": ledger.url}}}
+    with collecting() as collector, Replica(tmp_path, settings, env=collector.env) as proxy:
+        proxy.wire().call("echo", id=0)
+        with proxy.wire(era=LEGACY) as wire:
+            wire.call("fail", id="b")
+        proxy.stop()
+    names = ["jsonrpc.request.id", "mcp.protocol.version", "rpc.response.status_code", "error.type"]
+    spans = [{each.key: each.value.string_value for each in span.attributes} for span in collector.spans]
+    assert [list(map(span.get, names)) for span in spans] == [
+        ["0", MODERN, None, None],
+        ["b", LEGACY, "-32601", "-32601"],
+    ]
 
 
 SHARED = {"issuer": ISSUER + "/{tenantid}", "audience": "a"}

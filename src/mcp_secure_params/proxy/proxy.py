@@ -100,6 +100,8 @@ class Proxy:
         async with self._reloading:
             if self._audit:
                 self._audit.reopen()
+            if settings and settings.auth and self.authenticator:  # a server that is down must not keep a key valid
+                self.authenticator.api_keys = settings.auth.api_keys
             if settings and self.services and not self._stopping:
                 with keeping_the_old_policy():
                     for line in ("reloaded", *await self._apply(settings)):
@@ -190,7 +192,7 @@ class Proxy:
 
             self.authenticator = Authenticator(self.settings.auth)
             self._stack.push_async_callback(self.authenticator.close)
-            await self.authenticator.start()
+            await self.authenticator.start(strict=self._role is Role.CHECK)
         if self.settings.audit:
             from mcp_secure_params.proxy.observers.audit import AuditTrail
 

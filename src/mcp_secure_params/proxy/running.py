@@ -1,6 +1,7 @@
 """Runs a proxy in this process until a signal or its client ends it."""
 
 import asyncio
+import dataclasses
 import gc
 import os
 import signal
@@ -153,10 +154,12 @@ async def _supervise(proxy: Proxy, load: Loader, child_log: ChildLog) -> None:
         await supervisor.run()
 
     async def revised(old: Settings) -> Settings | None:
+        new = None
         with keeping_the_old_policy():
             await _check(Proxy(new := successor(old, load()), child_log))
             return new
-        return None
+        # A key that was removed is revoked even if the new rules cannot be enforced.
+        return dataclasses.replace(old, auth=new.auth) if new and new.auth and new.auth.api_keys else None
 
     supervisor = Supervisor(proxy.settings)
     await _until_signalled(serve(), lambda: supervisor.reload(revised))

@@ -23,8 +23,6 @@ class SignIn:
 
     async def verify(self, authorization: str | None, path: str) -> Caller:
         """The caller of the server at `path`. Raises Rejection."""
-        assert self._proxy.settings.auth
-        self._authenticator.api_keys = self._proxy.settings.auth.api_keys  # a reload may have changed them
         try:
             return await self._authenticator.verify(authorization, path)
         except Denial as denial:

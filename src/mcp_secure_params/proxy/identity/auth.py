@@ -54,7 +54,7 @@ class Authenticator:
         self._verified: OrderedDict[str | None, _Verified] = OrderedDict()
         self._cached_length = 0
 
-    async def start(self, *, strict: bool = False) -> None:
+    async def start(self, *, strict: bool) -> None:
         """An issuer that is down is tried later. Raises SettingsError if `strict`, or if nobody could sign in."""
         faults = await asyncio.gather(*(issuer.keys.start() for issuer in self._issuers))
         others_remain = self.api_keys is not None or not all(faults)

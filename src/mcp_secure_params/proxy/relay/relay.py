@@ -70,6 +70,7 @@ class Relay:
         call = CallRecord(engine.setting.server, request.caller, request.params, request.headers, time.time())
         observers = self._observers if request.method == "tools/call" else ()
         started = time.perf_counter()
+        response: Message = {}
         current_origin.set(request)
         try:
             self.in_flight.enter(request, engine.limits)
@@ -91,8 +92,8 @@ class Relay:
             response = self._failed(request, call, error)
         finally:
             self.in_flight.leave(request)
-            for observer in observers:
-                observer.end(call, time.perf_counter() - started)
+            if observers:
+                self._report(call, request, response, time.perf_counter() - started)
         response["id"] = request.id
         return response
 
@@ -114,6 +115,13 @@ class Relay:
             for link in session.own_links:
                 if link.opened and not link.opened.modern:
                     await link.opened.connection.send(message)
+
+    def _report(self, call: CallRecord, request: Request, response: Message, seconds: float) -> None:
+        code = object_at(response, "error").get("code")
+        call.request_id, call.error_code = request.id, code if type(code) is int else None
+        call.protocol_version = request.session.introduction.version if request.session else MODERN
+        for observer in self._observers:
+            observer.end(call, seconds)
 
     def _failed(self, request: Request, call: CallRecord, error: BaseException) -> Message:
         request.status = None
