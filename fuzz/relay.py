@@ -18,6 +18,7 @@ from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream import http, stdio
 from mcp_secure_params.proxy.service import CommonParts, Service
 from mcp_secure_params.transport.connection import Reply
+from mcp_secure_params.transport.memory import RequestHold
 from mcp_secure_params.transport.messages import MessageError, TransportError, decode, encode
 from mcp_secure_params.transport.targets import Command
 from mcp_secure_params.upstream.background import log
@@ -133,11 +134,12 @@ class Client(Peer):
             name = object_at(message, "params").get(NAMED_BY.get(method))
             headers |= {"mcp-protocol-version": MODERN, "mcp-method": method, "mcp-name": str(name)}
         exchange = SimpleNamespace(
-            verb="POST", abandoned=False, headers=headers, body=body, task=asyncio.current_task()
+            verb="POST", abandoned=False, headers=headers, body=body, task=asyncio.current_task(), hold=RequestHold()
         )
         vars(exchange).update(send=self.send, answer=self.answer, keep_open=lambda: None, respond=lambda status: None)
         with suppress(http.Rejection):
             await http.serve(exchange, service, caller, sticky=True)
+        exchange.hold.close()
 
 
 _SEALED = {"taskId", "requestState"}

@@ -14,7 +14,7 @@ import string
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, AnyStr, NamedTuple
 
 import msgspec
 
@@ -34,6 +34,8 @@ FEW_BYTES, BYTES_PER_SEARCH = 16 * MIB, 1024
 FEW_SHARERS = 8
 # A long list is searched for traces this many items at a time, and only a batch that has one is walked.
 BATCH = 64
+# One native search passes over this much, since on a thread too it keeps every other call waiting.
+SEARCH_WINDOW = MIB
 # The automaton's matches are collected for this many characters at a time.
 WINDOW = 16 * 1024
 # Following spellings may take this many steps in a message, and one more for every few characters that are searched.
@@ -85,6 +87,8 @@ class ValueGroup:
             for text in self.texts:
                 found += traces(text, wrapped)
             self._traces[wrapped] = found
+        if len(encoded) > SEARCH_WINDOW:
+            return any(next(_places_of(trace, encoded), None) is not None for trace in found)
         for trace in found:  # noqa: SIM110 - on every call's path, and faster than any()
             if encoded.find(trace) >= 0:
                 return True
@@ -163,16 +167,24 @@ class _Index:
     def _needles_in(self, text: str) -> Iterator[tuple[str, int]]:
         if self._automaton is None:
             for needle in self._needles:
-                at = text.find(needle)
-                while at >= 0:
-                    yield needle, at
-                    at = text.find(needle, at + 1)
+                if len(text) > SEARCH_WINDOW or needle in text:
+                    for at in _places_of(needle, text):
+                        yield needle, at
             return
         for offset in range(0, len(text), WINDOW):
             window = _without_surrogates(text[offset : offset + WINDOW + self._longest])
             for number, at, _ in self._automaton.find_matches_as_indexes(window, overlapping=True):
                 if at < WINDOW and text.startswith(self._needles[number], offset + at):
                     yield self._needles[number], offset + at
+
+
+def _places_of(needle: AnyStr, text: AnyStr) -> Iterator[int]:
+    for start in range(0, len(text), SEARCH_WINDOW):
+        end = start + SEARCH_WINDOW + len(needle) - 1
+        at = text.find(needle, start, end)
+        while at >= 0:
+            yield at
+            at = text.find(needle, at + 1, end)
 
 
 def suspects(node: Any, groups: Collection[ValueGroup]) -> Collection[ValueGroup]:

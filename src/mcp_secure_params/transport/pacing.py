@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 # A small call takes about ten turns of the loop, and may wait for a slice and a piece in each.
 SLICE_SECONDS = 0.002
+# A step that cannot be cut, such as joining a huge string, is followed by a rest, in which the waiting calls finish.
+LONG_STEP_SECONDS, REST_SECONDS = 0.05, 0.02
 # A message that takes no more memory than this is handled in one go, which takes 10 ms at most.
 LARGE_BYTES = 1024 * 1024
 # Threads share one interpreter lock, so more would only slow the loop. A second keeps one long job from blocking all.
@@ -43,7 +45,7 @@ class _Pacer:
 
     async def wait(self) -> None:
         async with self._queue:
-            await asyncio.sleep(0)
+            await asyncio.sleep(REST_SECONDS if self._spent > LONG_STEP_SECONDS else 0)
             self._spent = 0.0
 
     @property
@@ -64,7 +66,7 @@ async def decode_paced(data: bytes, max_nesting: int, hold: Hold, *, lenient: bo
     if len(data) <= UNCOUNTED_BYTES:
         return decode(data, max_nesting, lenient=lenient)
     pacer = _pacer_of(asyncio.get_running_loop())
-    if pacer.busy:
+    if pacer.busy or len(data) > LARGE_BYTES:  # putting `data` together was a step too
         await pacer.wait()
     started = time.perf_counter()
     if len(data) <= LARGE_BYTES and (size := values_size(data)) <= LARGE_BYTES:
@@ -79,6 +81,7 @@ async def decode_paced(data: bytes, max_nesting: int, hold: Hold, *, lenient: bo
             hold.grow(next(reading))
             started = await pacer.after(started)
     except StopIteration as end:
+        await pacer.after(started)
         return checked(end.value)
     except (ValueError, ArithmeticError, RecursionError) as error:
         problem = unreadable(error, Oversized.of(data), max_nesting)
