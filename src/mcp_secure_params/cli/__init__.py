@@ -19,10 +19,11 @@ _COMMANDS = {
     "login": ("login:login", "Sign in to a server in the browser."),
     "logout": ("login:logout", "Remove the sign-in to a server."),
     "audit": ("audit:audit", "Find one tenant's records in an audit trail."),
+    "profiles": ("profiles:profiles", "List the policies for popular servers, or print one."),
     "check": ("check:app", "Judge a server or a client against SEP-3221."),
 }
 # These take no server's command.
-_WITHOUT_COMMAND = ("audit", "demo", "login", "logout", "serve", "wrap")
+_WITHOUT_COMMAND = ("audit", "demo", "login", "logout", "profiles", "serve", "wrap")
 
 
 def _app(words: list[str]) -> App:
