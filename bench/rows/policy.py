@@ -18,8 +18,8 @@ from tests.support.processes import program
 from tests.support.proxy import proxy_command
 from tests.support.wire import LEGACY, connect
 
-# A large input has this many times the items of a small one.
-SMALL, LARGE = 2, 1000
+# The items in an input. The large one is near the limit of 20,000 characters that `sql` parses.
+SMALL, LARGE = 2, 400
 NO_RULE = "no_rule"
 
 
