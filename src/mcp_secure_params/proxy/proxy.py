@@ -13,6 +13,7 @@ from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
 from mcp_secure_params.policy.engine import Engine
 from mcp_secure_params.proxy.calls import Observer
 from mcp_secure_params.proxy.service import DRAIN_SECONDS, CommonParts, Service
+from mcp_secure_params.transport.memory import BUDGET
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.upstream.background import Background, log
 from mcp_secure_params.upstream.eras import Introduction
@@ -142,6 +143,8 @@ class Proxy:
             raise
         for service, engine in planned.values():
             service.enforce(engine)
+        limits = settings.limits
+        BUDGET.set_limit(limits.buffered_bytes, max(limits.request_bytes, limits.reply_bytes))
         old_services, self.settings = list(self.services.values()), settings
         self.services = {name: service for name, (service, _) in planned.items()}
         routes = {f"/mcp/{name}": service for name, service in self.services.items()}

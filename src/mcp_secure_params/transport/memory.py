@@ -12,6 +12,8 @@ from mcp_secure_params.transport.messages import TransportError
 
 # Half of a container of 1 GiB. The rest is for the program, and for the copies of the message being worked on.
 DEFAULT_BYTES = 512 * 1024 * 1024
+# One owner gets half of the budget, and text that is not ASCII takes four times its length.
+MESSAGES_PER_BUDGET = 8
 # A message this small is not counted. The limits on connections and on calls in flight bound those.
 UNCOUNTED_BYTES = 4 * 1024
 # A hold up to this size may go past its owner's share. Callers without a token are all one owner, and one's large
@@ -34,6 +36,10 @@ class MemoryBudget:
         self.limit = limit
         self.held = 0
         self._by_owner: dict[Hashable, int] = {}
+
+    def set_limit(self, limit: int, largest_message: int) -> None:
+        """The limit is raised, if need be, so that one owner has room for the largest message as text."""
+        self.limit = max(limit, MESSAGES_PER_BUDGET * largest_message)
 
     def has_room(self, owner: Hashable, more: int, *, ordinary: bool) -> bool:
         free = self.limit - self.held - more

@@ -7,13 +7,14 @@ This module finds the session and chooses the HTTP status. The relay does all th
 
 import asyncio
 import dataclasses
+import re
 import time
 from contextlib import suppress
 from itertools import islice
 
 from mcp_secure_params.core import errors
 from mcp_secure_params.core.errors import Refusal
-from mcp_secure_params.core.protocol import object_at, without
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, object_at, without
 from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.proxy.downstream.envelope import introduction_in, is_modern
 from mcp_secure_params.proxy.downstream.request import Request
@@ -29,8 +30,10 @@ from mcp_secure_params.upstream.eras import LEGACY, MODERN, QUESTIONS, Introduct
 SESSION_HEADER = "mcp-session-id"
 # The name of each argument is compared with the secure ones in every spelling, and other calls wait meanwhile.
 MAX_MEMBERS = 20_000
+# A request that takes this much memory has room for some 400 secure values, whose spellings take 50 ms to prepare.
+MANY_VALUES_BYTES = 32 * 1024
 
-# A modern client gets these statuses with these errors. Inside a legacy session every response has 200.
+# A modern client gets these statuses with these errors. Inside a legacy session every response has 200, or 429.
 _STATUS = {
     errors.INVALID_REQUEST: 400,
     errors.INVALID_PARAMS: 400,
@@ -41,6 +44,8 @@ _STATUS = {
 }
 # A 401 or a 403 from the server concerns our credentials, and would send the client off to renew its own.
 _PASSED_STATUSES = (200, 400, 404)
+# Seconds or a date. Nothing else of a server's passes in that header, which is not masked.
+_RETRY_AFTER = re.compile(r"[0-9]{1,9}|[A-Za-z]{3}, [0-9]{2} [A-Za-z]{3} [0-9]{4} [0-9:]{8} GMT")
 # Toolbox's legacy clients never send a session id back, and these are all that they use.
 _NEED_NO_SESSION = frozenset({"notifications/initialized", "tools/list", "tools/call"})
 
@@ -112,10 +117,15 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     exchange.may_stream = channel is not None
     request = Request(message, caller, session, channel, headers, service.enforcement)
     request.work = exchange.task
+    if exchange.hold.size > MANY_VALUES_BYTES and SECURE_ARGUMENTS in request.params:
+        request.has_many_values = True
     if session:
         await _answer_in_session(exchange, service, request, session)
         return
     response, status = await service.relay.answer(request), 200
+    if request.retry_after is not None:
+        await _answer_throttled(exchange, response, request.retry_after)
+        return
     if "error" in response:
         code = response["error"].get("code")
         status = _STATUS.get(code, 200) if type(code) is int else 200
@@ -139,7 +149,14 @@ async def _answer_in_session(exchange: Exchange, service: Service, request: Requ
         request.work.uncancel()
         exchange.keep_open()  # a cancelled request gets a stream that ends without a response
     else:
-        await exchange.answer(response)
+        if request.retry_after is None:
+            await exchange.answer(response)
+        else:
+            await _answer_throttled(exchange, response, request.retry_after)
+
+
+async def _answer_throttled(exchange: Exchange, response: Message, retry_after: str) -> None:
+    await exchange.answer(response, 429, [("retry-after", retry_after)] if _RETRY_AFTER.fullmatch(retry_after) else ())
 
 
 async def _initialize(exchange: Exchange, service: Service, caller: Caller, message: Message, sticky: bool) -> None:

@@ -1,7 +1,7 @@
 """A client's request, and the way back to that client."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mcp_secure_params.core.masking import Masker
@@ -12,6 +12,8 @@ from mcp_secure_params.proxy.downstream.session import Attachment, Channel, Sess
 from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.task_ids import Task
 from mcp_secure_params.transport.messages import Message
+from mcp_secure_params.transport.pacing import on_thread, serving_large_message
+from mcp_secure_params.transport.pieces import fits_a_piece
 from mcp_secure_params.upstream.eras import LOG_LEVEL, LOG_LEVELS, SUBSCRIPTION, with_meta
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.parties import cannot_ask
@@ -34,6 +36,10 @@ class Request:
     """Its session's use of that link."""
     status: int | None = None
     """The HTTP status with which a modern server answered."""
+    retry_after: str | None = None
+    """Set if the server answered 429: its Retry-After header, which is empty if there was none."""
+    has_many_values = False
+    """Whether its secure values may be so many that masking even a small reply takes long."""
     interruption: Json | None = None
     """The response to give, if the proxy cancels the work and the client does not."""
     deadline = float("inf")
@@ -82,10 +88,23 @@ class Request:
             self.link.release()
             self.link = None
 
+    def note_status(self, status: int | None, headers: Mapping[str, str]) -> None:
+        """Keep what an HTTP client must know of how the server answered."""
+        if status == 429:
+            self.retry_after = headers.get("retry-after", "")
+
+    async def treat(self, work: Callable[[Json], Json], reply: Json) -> Json:
+        """`work(reply)`, which masks or filters it. If that may take long it runs on a thread."""
+        return await on_thread(work, reply) if self.has_many_values or serving_large_message() else work(reply)
+
     async def notify(self, message: Message) -> None:
         if message["method"] == "notifications/message" and not self.wants_log(message):
             return
-        if (passed := self.enforcement.passed(message, self.masker, self._known_tasks)) is None:
+        if self.masker and (self.has_many_values or not fits_a_piece(message)):
+            passed = await on_thread(self.enforcement.passed, message, self.masker, dict(self._known_tasks))
+        else:
+            passed = self.enforcement.passed(message, self.masker, self._known_tasks)
+        if passed is None:
             return
         params = object_at(passed, "params")
         if passed["method"] == "notifications/progress":

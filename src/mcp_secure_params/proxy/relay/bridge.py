@@ -8,6 +8,7 @@ from mcp_secure_params.core.protocol import IDENTIFIERS, Json, object_at, with_e
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.held_calls import HeldCalls
+from mcp_secure_params.transport.connection import Reply
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.upstream.eras import (
     CAPABILITIES,
@@ -42,12 +43,18 @@ async def send_upstream(
         params = _with_extension(params) if opened.has_extension else params
         reply = await link.request(opened, {**request.message, "params": params}, request, headers)
         request.status = reply.status
-        return reply.message
+        return _message_of(reply, request)
     if request.modern:
         return await _to_legacy_server(link, opened, request, params, held_calls, values or {})
     if opened.modern:
         return await _to_modern_server(link, request, params, headers)
-    return (await link.request(opened, _with_params(request, params), request)).message
+    return _message_of(await link.request(opened, _with_params(request, params), request), request)
+
+
+def _message_of(reply: Reply, request: Request) -> Message:
+    if "error" in reply.message:
+        request.note_status(reply.status, reply.headers)
+    return reply.message
 
 
 def _with_params(request: Request, params: Json) -> Message:
@@ -66,7 +73,7 @@ async def _to_legacy_server(
 ) -> Message:
     async def send(params: Json, peer: Peer) -> Message:
         reply = await link.request(opened, _with_params(request, legacy_params(params)), peer)
-        return modern_response(reply.message, request.method, opened.server_info)
+        return modern_response(_message_of(reply, request), request.method, opened.server_info)
 
     if held_calls and link.introduction.takes_questions and request.method in MAY_ASK_FOR_INPUT:
         return await held_calls.carry(request, params, values, send)
@@ -81,7 +88,8 @@ async def _to_modern_server(link: Link, request: Request, params: Json, headers:
     async def send(params: Json) -> Message:
         opened = await link.ready()
         params = _with_extension(params) if opened.has_extension else params
-        return (await link.request(opened, {**request.message, "params": params}, request, headers)).message
+        reply = await link.request(opened, {**request.message, "params": params}, request, headers)
+        return _message_of(reply, request)
 
     async def answer(question: object) -> Json:
         response = await request.ask(_as_request(question, session))

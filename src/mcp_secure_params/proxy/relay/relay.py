@@ -86,7 +86,7 @@ class Relay:
                 call.outcome = "error"
             if not _PLAIN_RESULT.issuperset(response):
                 masker = request.masker or engine.masker
-                rest = masker.error(without(response, *_PLAIN_RESULT))
+                rest = await request.treat(masker.error, without(response, *_PLAIN_RESULT))
                 response = {key: response[key] for key in response if key in _PLAIN_RESULT} | rest
         except (Exception, asyncio.CancelledError) as error:
             response = self._failed(request, call, error)
@@ -144,6 +144,7 @@ class Relay:
             return {"jsonrpc": "2.0", "result": {**error.as_tool_result(), **kind}}
         if isinstance(error, TransportError):
             call.reason = "upstream_failed"
+            request.note_status(error.status, error.headers)
             message = "The server failed: " + (request.masker or self.enforcement.engine.masker).text(str(error))
         else:
             report_bug(error)
@@ -198,7 +199,7 @@ class Relay:
         decision, link = await self._admitted(request)
         response = await send_upstream(link, request, decision.params, self.links.held_calls(link), decision.used)
         if (result := response.get("result")) is not None:
-            response["result"] = decision.finish(result)
+            response["result"] = await request.treat(decision.finish, result)
         return response
 
     async def _admitted(self, request: Request) -> tuple[Decision, Link]:

@@ -75,7 +75,7 @@ class Tasks:
             if is_outcome:
                 decision.check_failure()
             return response
-        masked = decision.finish(result) if is_outcome else decision.finish_task(result)
+        masked = await request.treat(decision.finish if is_outcome else decision.finish_task, result)
         return {**response, "result": renamed(masked, {task.upstream_id: task.sealed_id})}
 
     async def list(self, request: Request) -> Message:

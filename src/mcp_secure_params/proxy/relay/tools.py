@@ -31,7 +31,7 @@ class Tools:
             tools = [legacy_tool(tool) for tool in tools]
         # The list varies with the caller and with a capability, which caches leave out of their keys.
         scope = {"cacheScope": "private"} if request.modern or "cacheScope" in page else {}
-        return {**response, "result": masker.listing({**page, "tools": tools, **scope})}
+        return {**response, "result": await request.treat(masker.listing, {**page, "tools": tools, **scope})}
 
     async def call(self, request: Request, call: CallRecord) -> Message:
         view, link = await view_and_link(request, self._links, call)
@@ -49,7 +49,7 @@ class Tools:
         elif decision.starts_task(result):
             response["result"], call.outcome = self._tasks.created(request, result, decision), "task"
         else:
-            response["result"] = decision.finish(result)
+            response["result"] = await request.treat(decision.finish, result)
             asks = result.get("resultType") == "input_required"
             call.outcome = "input_required" if asks else "tool_error" if result.get("isError") else "ok"
         return response
