@@ -2,6 +2,8 @@
 
 Its tools take `tenant`, `note` and `key`, and answer with their arguments. `hold` first waits for the file named in
 `note` to exist, `confirm` asks for input, `report` makes a task, and `fail` fails with its arguments in the message.
+
+At `/NAME/mcp` it is a vendor: it also lists `only_NAME`, and `order`, whose `note` "NAME 1" is an order of NAME's.
 """
 
 import asyncio
@@ -37,7 +39,18 @@ async def call(params):
     return result
 
 
+def vendors_answer(method, params, account, key):
+    if method == "tools/list":
+        return {"tools": [*TOOLS, *({"name": name, "inputSchema": SCHEMA} for name in ("order", f"only_{account}"))]}
+    note = params["arguments"]["note"]
+    entry = {"tool": params["name"], "note": note, "owner": note.split()[0], "account": account, "key": key}
+    os.write(ledger, json.dumps(entry).encode() + b"\n")
+    return {"content": [{"type": "text", "text": json.dumps(entry)}]}
+
+
 async def answer(method, params, head):
+    if method.startswith("tools/") and (vendor := re.match(r"(?s)post /(\w+)/mcp .*bearer (\S+)", head.decode())):
+        return vendors_answer(method, params, *vendor.groups())
     if method == "server/discover":
         return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES, **CACHING}
     if method == "tools/list":

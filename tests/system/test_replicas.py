@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from mcp_secure_params.core.masking import MARKER
 from tests.support.deployment import ASKABLE, BY_CLAIM, Ledger, Replica, json_lines
 from tests.support.issuer import Issuer, SigningKey
 from tests.support.processes import ROOT, free_port, listening
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.system
 CALLS, TENANTS, CONNECTIONS = 100_000, 1000, 32
 # A call that takes this long has hung: the proxy's own limit is ten minutes.
 PROMPT_SECONDS = 30
+NEIGHBOURS = "neighbour's order"
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ class Load:
             reply = json.loads(body) if b"application/json" in head else {}
             assert reply.get("id") in (number, None)
             result = reply.get("result")
-            self.outcomes[number] = json.loads(result["content"][0]["text"]) if result else int(head[9:12])
+            self.outcomes[number] = self.outcome(result) if result else int(head[9:12])
             if b"connection: close" in head:
                 writer = writer.close()
         if writer:
@@ -88,13 +90,19 @@ class Load:
         while len(self.outcomes) < share * self.calls:
             await asyncio.sleep(0.01)
 
+    def asked(self, number):
+        return "tools/call", {"name": "echo", "arguments": {"note": str(number)}}
+
+    def outcome(self, result):
+        return json.loads(result["content"][0]["text"])
+
     def _request(self, number):
-        params = {"name": "echo", "arguments": {"note": str(number)}}
-        body = json.dumps(self._wire.message("tools/call", params, id=number))
+        method, params = self.asked(number)
+        body = json.dumps(self._wire.message(method, params, id=number))
         return (
             f"POST /mcp HTTP/1.1\r\nhost: mcp.example.com\r\nauthorization: {self.bearers[number % TENANTS]}\r\n"
             "content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
-            f"mcp-protocol-version: {MODERN}\r\nmcp-method: tools/call\r\nmcp-name: echo\r\n"
+            f"mcp-protocol-version: {MODERN}\r\nmcp-method: {method}\r\nmcp-name: {params.get('name')}\r\n"
             f"content-length: {len(body)}\r\n\r\n{body}"
         ).encode()
 
@@ -142,6 +150,79 @@ async def test_no_call_crosses_tenants_or_runs_twice_while_everything_changes(
     assert CALLS - CONNECTIONS * 2 <= sum(map(len, trails)) <= CALLS  # less what the killed replica had been sent
     pairs = {(each["caller"], each["secure"]["tenant"]) for trail in trails for each in trail if each["secure"]}
     assert len(pairs) == len({fingerprint for _, fingerprint in pairs}) == TENANTS
+
+
+class VendorLoad(Load):
+    """In each round, every tenant sends the same kind of request."""
+
+    KINDS = ("own order", "list", NEIGHBOURS, "admin's tool", "neighbour's tool", "own order")
+
+    def kind(self, number):
+        return self.KINDS[number // TENANTS]
+
+    def asked(self, number):
+        own, neighbour = f"t{number % TENANTS}", f"t{(number + 1) % TENANTS}"
+        kind = self.kind(number)
+        name = {"admin's tool": "confirm", "neighbour's tool": f"only_{neighbour}"}.get(kind, "echo")
+        note = f"{neighbour if kind == NEIGHBOURS else own} {number}"
+        return ("tools/list", {}) if kind == "list" else ("tools/call", {"name": name, "arguments": {"note": note}})
+
+    def outcome(self, result):
+        return result
+
+
+@pytest.mark.timeout(600)
+async def test_no_call_key_or_list_crosses_where_each_tenant_has_its_own_key(tmp_path, issuer, ledger):
+    (keys := tmp_path / "keys").mkdir()
+    for number in range(TENANTS):
+        (keys / f"t{number}").write_text(f"old-key-of-t{number}")
+    vendor = {
+        "url": ledger.url.replace("/mcp", "/${value:org}/mcp"),
+        "headers": {"Authorization": "Bearer ${value:credential}"},
+        "values": {"org": {"claim": "org"}, "credential": {"file": f"{keys}/${{value:org}}"}},
+        "confine": {"note": {"owned": {"tool": "order", "at": "owner", "is": "${value:org}"}}},
+        "hide": ["order"],
+        "tools": {"confirm": {"require": {"role": "admin"}}},
+    }
+    settings = {"auth": issuer.auth, "mcpServers": {"vendor": vendor}}
+    bearers = [issuer.bearer(f"u{n}", org=f"t{n}", role="admin" if n % 2 else "member") for n in range(TENANTS)]
+
+    async def disturb(load):
+        await load.reached(0.3)
+        for number in range(TENANTS):
+            (keys / "next").write_text(f"new-key-of-t{number}")
+            (keys / "next").replace(keys / f"t{number}")
+        first.reload(settings)
+        await load.reached(0.6)
+        second.process.kill()
+
+    with (
+        Replica(tmp_path / "first", settings) as first,
+        Replica(tmp_path / "second", settings) as second,
+        nginx(tmp_path, (first, second)) as port,
+    ):
+        load = VendorLoad(port, bearers, len(VendorLoad.KINDS) * TENANTS)
+        await asyncio.gather(disturb(load), *(load.drive() for _ in range(CONNECTIONS)))
+
+    answered = {number: outcome for number, outcome in load.outcomes.items() if outcome != 502}
+    assert len(answered) >= load.calls - CONNECTIONS
+    for number, outcome in answered.items():
+        kind, own, is_admin = load.kind(number), f"t{number % TENANTS}", number % 2
+        if kind == "list":
+            extra = {tool["name"] for tool in outcome["tools"]} - {"echo", "hold", "report", "fail"}
+            assert extra == ({f"only_{own}", "confirm"} if is_admin else {f"only_{own}"})
+        elif kind == "own order" or (kind == "admin's tool" and is_admin):
+            seen = json.loads(outcome["content"][0]["text"])
+            assert (seen["note"], seen["account"], seen["key"]) == (f"{own} {number}", own, MARKER)
+        else:
+            assert outcome["isError"] if kind == NEIGHBOURS else outcome == 400
+
+    calls = ledger.calls
+    assert all(call["account"] == f"t{int(call['note'].split()[1]) % TENANTS}" for call in calls)
+    assert all(call["key"].endswith(f"-key-of-{call['account']}") for call in calls)
+    assert all(call["key"].startswith("new") for call in calls[-TENANTS:])
+    ran = [call for call in calls if call["tool"] != "order"]
+    assert all(call["owner"] == call["account"] for call in ran) and len({call["note"] for call in ran}) == len(ran)
 
 
 async def test_a_replica_that_is_stopped_under_load_finishes_and_records_its_calls(tmp_path, issuer, ledger, replicas):
