@@ -1,5 +1,6 @@
 """Who sent a request."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from mcp_secure_params.core.protocol import Json
@@ -12,6 +13,8 @@ class Caller:
     id: str | None = None
     claims: Json = field(default_factory=dict, repr=False)
     expires: float = float("inf")
+    held: dict[str, Set[str | None]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """The values of each claim that `require` has asked about, which hold for as long as the token does."""
 
 
 ANONYMOUS = Caller()

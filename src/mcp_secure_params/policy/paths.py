@@ -31,6 +31,8 @@ class ParameterPath:
         refused, since a server may read either as "all".
         """
         level: list[Any] = [arguments]
+        if len(self.steps) == 1:
+            return level
         items = 0
         for step, following in zip(self.steps, self.steps[1:], strict=False):
             deeper = []
@@ -54,8 +56,10 @@ class ParameterPath:
         return [each for each in holder if fold(each) == folded]
 
     def refuse_look_alikes(self, holder: Json, key: str) -> None:
-        if twin := next((each for each in self.spellings_in(holder, key) if each != key), None):
-            raise Refusal(Reason.UNKNOWN_ARGUMENT, f"There is no argument {quote(twin)}; write {quote(key)}")
+        folded = fold(key)
+        for other in holder:
+            if other != key and fold(other) == folded:
+                raise Refusal(Reason.UNKNOWN_ARGUMENT, f"There is no argument {quote(other)}; write {quote(key)}")
 
     def _copied(self, inner: Any, following: str | None, required: bool) -> Any:
         if following is not None and isinstance(inner, dict | None):

@@ -35,7 +35,10 @@ def scopes_of(caller: Caller) -> set[str]:
 
 
 def _held(caller: Caller, name: str) -> Set[str | None]:
-    return scopes_of(caller) if name == SCOPE else set(map(_spelt, _items(_claim(caller.claims, name))))
+    if (held := caller.held.get(name)) is None:
+        held = scopes_of(caller) if name == SCOPE else set(map(_spelt, _items(_claim(caller.claims, name))))
+        caller.held[name] = held
+    return held
 
 
 def _claim(claims: Json, name: str) -> Any:

@@ -27,6 +27,8 @@ _TOO_LARGE: int = 10**MAX_DIGITS
 
 def flaw(value: Any) -> str | None:
     """Why `value` cannot be judged as JSON, in words that quote nothing of it."""
+    if (type(value) is str and value.isascii()) or (type(value) is int and _is_in_range(value)):
+        return None
     if type(value) is dict and 2 * len(value) < MAX_VALUE_SIZE:
         try:
             if "".join([*value, *value.values()]).isascii():

@@ -1,7 +1,7 @@
 """`one_of`: a value from a list, which the policy gives or a tool returns."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,15 +50,22 @@ class OneOf(Rule):
         return value
 
     def _lists(self, text: str, values: Values) -> bool:
-        return (
-            text in self._constants
-            or any(text in each.texts(values) for each in self._filled_in)
-            or any(matcher(f"^{each.regex(values, _with_stars)}$")(text) for each in self._patterns)
+        if text in self._constants:
+            return True
+        for matches in self._constant_matchers:
+            if matches(text):
+                return True
+        return any(text in each.texts(values) for each in self._filled_in) or any(
+            _matcher(each, values)(text) for each in self._patterns if each.names
         )
 
     @cached_property
     def _patterns(self) -> list[Template]:
         return [each for each in self.choices if any(isinstance(part, str) and "*" in part for part in each.parts)]
+
+    @cached_property
+    def _constant_matchers(self) -> list[Callable[[str], bool]]:
+        return [_matcher(each, {}) for each in self._patterns if not each.names]
 
     @cached_property
     def _filled_in(self) -> list[Template]:
@@ -88,6 +95,10 @@ class OneOfFound(Rule):
         if not (text := as_text(value)) or text not in map(as_text, await self.lookup.found(call, {})):
             raise OutOfBounds(_NOT_LISTED)
         return value
+
+
+def _matcher(pattern: Template, values: Values) -> Callable[[str], bool]:
+    return matcher(f"^{pattern.regex(values, _with_stars)}$")
 
 
 def _with_stars(text: str) -> str:
