@@ -1,4 +1,4 @@
-"""Each test that takes `wire` runs on both frameworks, over stdio and HTTP, in both eras."""
+"""Each test that takes `wire` runs on both frameworks and under `serve`, over stdio and HTTP, in both eras."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.processes import ROOT, free_port, listening
+from tests.support.processes import ROOT, free_port, listening, program
 from tests.support.wire import CAPABLE, ERAS, MODERN, connect
 
 ENVIRONMENT = {
@@ -14,23 +14,33 @@ ENVIRONMENT = {
     "FASTMCP_SHOW_SERVER_BANNER": "false",
     "FASTMCP_LOG_ENABLED": "false",  # its records then reach the root handler, unwrapped
 }
+RUN_FLEET = [sys.executable, "-m", "tests.server.fleet"]
 
 
 class Fleet:
     """The processes of tests/server/fleet.py, each started when it is first needed. All write to one `log`."""
 
     def __init__(self, framework, log, stack):
-        self.log, self._stack = log, stack
-        self._command = [sys.executable, "-m", "tests.server.fleet", framework]
+        self.framework, self.log, self._stack = framework, log, stack
+        self._command = self._command_of("server") if framework == "serve" else [*RUN_FLEET, framework]
         self._options = {"cwd": ROOT, "env": os.environ | ENVIRONMENT, "stderr": stack.enter_context(log.open("ab"))}
-        self._origin, self._wires = None, {}
+        self._origins, self._wires = {}, {}
 
     def url(self, path="/mcp"):
-        if self._origin is None:
+        command = self._command
+        if self.framework == "serve":
+            if path.startswith("/stateless"):
+                pytest.skip("this is an option of run()")
+            app = "discarding" if path.startswith("/discard") else "server"
+            command, path = [*self._command_of(app), "--listen"], path.removeprefix("/discard")
+        if (key := tuple(command)) not in self._origins:
             port = free_port()
-            self._stack.enter_context(listening([*self._command, port], port, **self._options))
-            self._origin = f"http://127.0.0.1:{port}"
-        return self._origin + path
+            self._stack.enter_context(listening([*command, port], port, **self._options))
+            self._origins[key] = f"http://127.0.0.1:{port}"
+        return self._origins[key] + path
+
+    def _command_of(self, app):
+        return [program("mcp-secure-params"), "serve", f"tests.server.fleet_apps:{app}"]
 
     def wire(self, transport, era, capable):
         # A modern client declares its capabilities anew in each request, so one process serves both kinds.
@@ -43,7 +53,7 @@ class Fleet:
         return self._wires[key]
 
 
-@pytest.fixture(scope="session", params=["sdk", "fastmcp"])
+@pytest.fixture(scope="session", params=["sdk", "fastmcp", "serve"])
 def fleet(request, tmp_path_factory):
     with ExitStack() as stack:
         yield Fleet(request.param, tmp_path_factory.mktemp("fleet") / "stderr", stack)

@@ -119,6 +119,6 @@ async def send_own(link: Link, seconds: float, request: OwnRequest) -> Json | No
             result: Json | None = (await link.call(request.method, request.params, UNHEARD, request.headers)).get(
                 "result"
             )
-    except (TimeoutError, TransportError):
+    except (TimeoutError, TransportError, Refusal):  # an app raises its own refusals
         return None
     return result

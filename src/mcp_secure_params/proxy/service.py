@@ -79,7 +79,7 @@ class Service:
             else ListenerLinks(upstream, template, shared=self._shared)
         )
         self.sessions = Sessions(enforcement, common.sealer, self.links.release)
-        self.relay = Relay(enforcement, self.links, in_flight, common.sealer, common.observers)
+        self.relay = Relay(enforcement, self.links, in_flight, common.sealer, common.observers, upstream.tool_errors)
         self._background = Background()
         self._background.start(self._sweep())
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import TYPE_CHECKING, cast
 
+from mcp_secure_params.core.errors import TOOL_ERRORS, Reason
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.transport.connection import Connection, Receiver
 from mcp_secure_params.transport.stdio_client import StdioConnection
@@ -28,6 +29,8 @@ class Upstream(ABC):
     limits: Limits
     is_process = False
     """Whether each connection is a process: costly to start, and perhaps holding a lock that the next one needs."""
+    tool_errors = TOOL_ERRORS
+    """The reasons for which a refused call is answered as a tool's error, for the model to read."""
 
     @abstractmethod
     async def connect(self, receiver: Receiver) -> Connection:
@@ -108,6 +111,7 @@ class AppUpstream(Upstream):
 
     app: App
     limits: Limits
+    tool_errors = TOOL_ERRORS | {Reason.UNKNOWN_TOOL}  # as the same server answers under `run()`
 
     async def connect(self, receiver: Receiver) -> Connection:
         # It is loaded by name, since it needs the SDK and nothing here may.

@@ -45,10 +45,16 @@ class Relay:
     """Takes each of a service's requests to the handler for its method, and turns what goes wrong into a response."""
 
     def __init__(
-        self, enforcement: Enforcement, links: Links, in_flight: InFlight, sealer: Sealer, observers: Sequence[Observer]
+        self,
+        enforcement: Enforcement,
+        links: Links,
+        in_flight: InFlight,
+        sealer: Sealer,
+        observers: Sequence[Observer],
+        tool_errors: frozenset[Reason] = TOOL_ERRORS,
     ) -> None:
         self.enforcement, self.links, self.in_flight = enforcement, links, in_flight
-        self._observers = observers
+        self._observers, self._tool_errors = observers, tool_errors
         self._tasks = Tasks(links, sealer)
         self._tools = Tools(links, self._tasks)
         self._handlers: dict[str, Callable[[Request], Awaitable[Message]]] = {
@@ -137,7 +143,7 @@ class Relay:
         call.outcome = "error"
         if isinstance(error, Refusal):
             call.reason = error.reason.value
-            if error.reason not in TOOL_ERRORS or request.method != "tools/call":
+            if error.reason not in self._tool_errors or request.method != "tools/call":
                 return error_response(None, error.as_error())
             call.outcome = "tool_error"
             kind = {"resultType": "complete"} if request.modern else {}
