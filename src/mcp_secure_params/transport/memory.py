@@ -90,9 +90,9 @@ class Hold:
         if self.size:
             self.resize(0)
 
-    def pass_to(self, other: "RequestHold | None") -> None:
+    def pass_to(self, other: "Hold | None") -> None:
         """Let `other` hold these bytes instead. Raises OverBudget if they do not fit there."""
-        if other and not other.closed:
+        if other:
             size = self.size
             self.release()
             other.grow(size)
@@ -108,6 +108,10 @@ class RequestHold(Hold):
     """What one client's request holds, with the replies to it, until it has been answered."""
 
     closed = False
+
+    def resize(self, size: int) -> None:
+        # Work that outlives its request must not add to a hold that nobody will release.
+        super().resize(0 if self.closed else size)
 
     def close(self) -> None:
         self.closed = True

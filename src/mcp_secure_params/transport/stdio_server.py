@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from mcp_secure_params.transport.framing import Lines, Oversized
 from mcp_secure_params.transport.messages import INVALID_REQUEST, Message, MessageError, decode, encode
+from mcp_secure_params.transport.pacing import encode_paced, serving_large_message
 
 _READ_BYTES = 256 * 1024
 # Senders wait while this much is unwritten, so a client that stops reading cannot fill our memory.
@@ -68,7 +69,7 @@ class StdioServer:
                 self._loop.add_reader(self._input, lambda: self._feed(_read_input(self._input)))
 
     async def send(self, message: Message) -> None:
-        self._write(message)
+        self._write(await encode_paced(message) if serving_large_message() else encode(message))
         if self._unwritten > MAX_UNWRITTEN_BYTES:
             await self.drain()
 
@@ -86,7 +87,7 @@ class StdioServer:
                 if line and not line.isspace():
                     self._receive(decode(line, self._max_nesting))
             except MessageError as error:
-                self._write(error.as_response())
+                self._write(encode(error.as_response()))
         if not data:
             self.hold("ended")
             self.ended.set()
@@ -102,8 +103,8 @@ class StdioServer:
             data = _read_input(self._input)
             asyncio.run_coroutine_threadsafe(feed(data), self._loop).result()
 
-    def _write(self, message: Message) -> None:
-        data = encode(message) + b"\n"
+    def _write(self, message: bytes | bytearray) -> None:
+        data = b"".join((message, b"\n"))
         if self._direct and not self._unwritten:
             with suppress(OSError):  # the thread will wait for room, or meet the same error
                 data = data[os.write(self._output, data) :]

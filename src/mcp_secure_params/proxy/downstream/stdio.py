@@ -13,6 +13,7 @@ from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.relay import cancel
 from mcp_secure_params.proxy.service import Service
+from mcp_secure_params.transport.memory import SERVING, RequestHold
 from mcp_secure_params.transport.messages import Message, error_response
 from mcp_secure_params.transport.stdio_server import StdioServer
 from mcp_secure_params.upstream.background import Background
@@ -102,4 +103,8 @@ class StdioFrontend:
         return self._session
 
     async def _answer(self, service: Service, request: Request) -> None:
-        await self._stdio.send(await service.relay.answer(request))
+        SERVING.set(hold := RequestHold())
+        try:
+            await self._stdio.send(await service.relay.answer(request))
+        finally:
+            hold.close()
