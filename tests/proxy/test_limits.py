@@ -24,7 +24,7 @@ def proxy(request, tmp_path_factory):
     (directory / "tools.json").write_text(json.dumps(WITH_IDS))
     target = scripted_command("--tools", directory / "tools.json")
     with Limited(
-        directory, transport, target, era, rules={"expose": ["tenant", "ids"]}, in_flight=5, **LIMITS
+        directory, transport, target, era, rules={"expose": ["tenant", "ids"], "free": ["*"]}, in_flight=5, **LIMITS
     ) as proxy:
         yield proxy
 

@@ -18,6 +18,8 @@ from tests.support.scripted import journal, seen
 from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, META, MODERN, TIMEOUT, connect
 
 ASK = ["ask", "elicitation/create", {"message": "Who?"}]
+# All tenants meet in one server, where only the proxy keeps their messages apart.
+ONE_LINK = ("--expose", "tenant", "--free", "*", "--shared")
 
 
 @pytest.fixture(scope="module", params=[(up, era) for up in TRANSPORTS for era in ("modern", "legacy")], ids="-".join)
@@ -25,7 +27,7 @@ def url(request):
     up, era = request.param
     with (
         scripted_server(up, "--era", era) as target,
-        http_proxy(target, "--expose", "tenant", "--allow", "resources") as (url, _),
+        http_proxy(target, *ONE_LINK, "--allow", "resources") as (url, _),
     ):
         yield url
 
@@ -94,9 +96,7 @@ def test_a_shared_childs_log_reaches_a_call_only_while_no_other_is_in_flight():
         return ["notify", "notifications/message", {"level": "error", "data": text}]
 
     meta = {META + "logLevel": "debug"}
-    with through_proxy(
-        "http", MODERN, scripted_command("--era", "modern"), "--expose", "tenant", "--free", "*"
-    ) as wire:
+    with through_proxy("http", MODERN, scripted_command("--era", "modern"), *ONE_LINK) as wire:
         assert heard(start(wire, log("alone"), _meta=meta)) == ["alone"]
         waiting = start(wire, ["wait", "log"], _meta=meta, tenant="b")
         until(lambda: len(journal(wire, "tools/call")) == 2)
@@ -142,7 +142,7 @@ def test_a_closed_stream_does_not_cancel_a_legacy_call(front):
 
 
 def test_processes_connections_and_memory_do_not_grow_with_tenants():
-    with http_proxy(scripted_command("--era", "legacy"), "--expose", "tenant") as (url, process), connect(url) as wire:
+    with http_proxy(scripted_command("--era", "legacy"), *ONE_LINK) as (url, process), connect(url) as wire:
         proxy = psutil.Process(process.pid)
 
         def serve(tenants):
@@ -237,7 +237,7 @@ def test_a_port_that_is_taken_is_not_shared(front):
 
 def test_one_tenants_question_is_not_carried_to_anothers_call_on_the_same_stdio():
     target = scripted_command("--era", "legacy")
-    with through_proxy("stdio", MODERN, target, "--expose", "tenant", capabilities=CAN_BE_ASKED) as wire:
+    with through_proxy("stdio", MODERN, target, *ONE_LINK, capabilities=CAN_BE_ASKED) as wire:
         waiting = start(wire, ["wait", "go"], tenant="a")
         asking = start(wire, ASK, ["open", "go"], tenant="b")
         assert "different secure values" in seen(asking.result(TIMEOUT))["answers"][0]["error"]["message"]
