@@ -154,7 +154,10 @@ async def _converse(choices):
 
     sole = Introduction(MODERN if client.modern else LEGACY[-1]) if on_stdio else None
     service = Service(SERVER, Settings({"fuzz": SERVER}), CommonParts(Sealer(), [], print), sole)
-    with patch.object(ChildUpstream, "connect", connect), patch.object(stdio, "StdioServer", lambda *_: client):
+    with (
+        patch.multiple(ChildUpstream, connect=connect, watch=lambda *_: None),
+        patch.object(stdio, "StdioServer", lambda *_: client),
+    ):
         host, posts = stdio.StdioFrontend(service.limits, lambda: service), []
         await host.start()
         for message in filter(None, map(client.next, range(5))):

@@ -11,14 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 from msgspec import json
 
 from bench.calls import Calls, Failure
 from bench.stage import PORT, Stage
 from bench.turns import Comparison, Series, in_turns
-from bench.upstream import LINE, Upstream
+from bench.upstream import LINE, TEXT, tool
 from mcp_secure_params.core.limits import DEFAULT_LIMITS
 from tests.support.processes import program
 from tests.support.wire import MODERN
@@ -27,6 +26,8 @@ TARGET_MS = 250
 SECRET = "sk-0123456789abcdefghijklmnop"
 # Room for the rest of the message.
 REQUEST_BYTES, REPLY_BYTES = DEFAULT_LIMITS.request_bytes - 1000, DEFAULT_LIMITS.reply_bytes - 10_000
+LOOKUP = tool("lookup", {"key0": TEXT, "v": {}})
+DISCOVERY_AND_LIST = {"supportedVersions": [MODERN], "capabilities": {"tools": {}}, "tools": [LOOKUP], "ttlMs": 300_000}
 HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",
@@ -78,9 +79,7 @@ class HeavyHandler(BaseHTTPRequestHandler):
             head = b'{"jsonrpc":"2.0","id":%b,"result":{"content":[],"structuredContent":{' % id
             parts = [head, self.server.members, b"}}}"]
         else:
-            upstream = Upstream(SimpleNamespace(legacy_only=False, secrets=1, depth=0))
-            upstream.lookup["inputSchema"]["additionalProperties"] = True
-            parts = [upstream.answer(json.decode(body))]
+            parts = [json.encode({"jsonrpc": "2.0", "id": json.decode(body)["id"], "result": DISCOVERY_AND_LIST})]
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(sum(map(len, parts))))

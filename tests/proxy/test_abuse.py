@@ -134,8 +134,7 @@ def test_a_reply_that_never_ends_or_expands_is_refused(tmp_path, upstream):
         if upstream == ("http",):
             steps += [["compressed", kind, 100 * MIB] for kind in ("application/json", "text/event-stream")]
         for step in steps:
-            cause = "limit of 1048576 bytes" if step == ["endless"] else "compressed its reply"
-            assert cause in run(proxy.wire, step).error["message"]
+            assert "limit of 1048576 bytes" in run(proxy.wire, step).error["message"]
             until(lambda: "result" in run(proxy.wire).message)
         assert proxy.memory < before + 50 * MIB
 
