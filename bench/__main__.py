@@ -20,7 +20,7 @@ from bench.turns import Plan
 from tests.support.processes import ROOT
 
 PROXY_ROWS = http.toolbox, http.fastmcp, http.production, http.gateways, stdio.stdio, stdio.start, sizes.sizes
-POLICY_ROWS = policy.policy, policy.rules, policy.profile
+POLICY_ROWS = policy.policy, policy.rules, policy.tenants, policy.profile
 # The frameworks are last, since importing them slows this process's garbage collector.
 OTHER_ROWS = (
     serve.serve,
@@ -29,6 +29,7 @@ OTHER_ROWS = (
     client.client,
     http.inputs,
     commands.commands,
+    commands.inspect,
     frameworks.frameworks,
 )
 ROWS = {row.__name__: row for row in (*PROXY_ROWS, *POLICY_ROWS, *OTHER_ROWS)}

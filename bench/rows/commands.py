@@ -1,5 +1,7 @@
-"""How long each command takes to load."""
+"""How long each command takes to load, and `inspect` to run."""
 
+import json
+import resource
 import subprocess
 import sys
 import time
@@ -8,9 +10,11 @@ from functools import partial
 from bench.calls import Failure
 from bench.machine import PRODUCT_CORE, on_core
 from bench.turns import Comparison, in_turns
+from bench.upstream import tool
 from tests.support.processes import program
 
-COMMANDS = "proxy", "inspect", "wrap", "call", "check", "demo"
+COMMANDS = "proxy", "inspect", "wrap", "call", "check", "demo", "serve"
+TOOLS = 5000
 
 
 def commands(stage, plan):
@@ -34,3 +38,24 @@ def commands(stage, plan):
         base, *others = in_turns(measures, (plan.rounds + 1) // 2)
         for each in others:
             yield Comparison(each.name, "start_ms", each, base)
+
+
+def inspect(stage, plan):
+    """`inspect` on a server with 5,000 tools, beside a tenth of them"""
+
+    def run(url, count):
+        command = on_core(PRODUCT_CORE, [program("mcp-secure-params"), "inspect", "--json", url])
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        done = subprocess.run(command, env=stage.env, capture_output=True, text=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        if done.returncode != 1 or len(json.loads(done.stdout)[0].get("tools") or ()) != count:
+            raise Failure(f"inspect did not report on {count} tools: {done.stderr or done.stdout[:400]}")
+        return {"cpu_ms": (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1e3}
+
+    measures = {}
+    for name, count in {"Ours": TOOLS, "Ours, a tenth of the size": TOOLS // 10}.items():
+        tools = [
+            tool(f"tool{n}", {f"option{n}": {"type": "integer"}, "path": {"type": "string"}}) for n in range(count)
+        ]
+        measures[name] = partial(run, stage.http_upstream("--poses-as", stage.file({"tools": tools})), count)
+    yield Comparison(f"`inspect` on {TOOLS:,} tools", "cpu_ms", *in_turns(measures, plan.rounds), at_most=12)

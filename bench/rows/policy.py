@@ -1,4 +1,4 @@
-"""What a policy costs: all of it at once, each rule alone, and a profile at the start."""
+"""What a policy costs: all of it at once, each rule alone, profiles at the start, and many tenants."""
 
 import subprocess
 import time
@@ -13,13 +13,16 @@ from bench.rows.http import CALLERS, RATE, bound_secrets, check_audited, configu
 from bench.stage import Stage, stdio_upstream
 from bench.turns import Comparison, in_turns, race
 from bench.upstream import tool
+from mcp_secure_params.config import profiles
 from tests.support.issuer import Issuer, SigningKey
 from tests.support.processes import program
 from tests.support.proxy import proxy_command
 from tests.support.wire import LEGACY, connect
 
-# The items in an input. The large one is near the limit of 20,000 characters that `sql` parses.
-SMALL, LARGE = 2, 400
+# The items in an input. The large one is near the limit of tokens that `sql` parses.
+SMALL, LARGE = 2, 200
+# One count is within the default limit of `tenant_links`, and the other far past it.
+TENANTS = 500, 10_000
 NO_RULE = "no_rule"
 
 
@@ -127,8 +130,23 @@ def rules(stage, plan):
         yield compare(f"`keep`, {count:,} items, half of them dropped", *calls)
 
 
+def tenants(stage, plan):
+    """HTTP to HTTP where each tenant has its own URL, beside one tenant"""
+    server = {"url": stage.http_upstream() + "/${value:tenant}", "bind": {"tenant": {"claim": "org"}}}
+    issuer = stage.enter_context(Issuer(key=SigningKey("EdDSA")))
+    bearers = [issuer.bearer(f"user-{n}", org=f"t{n}") for n in range(max(TENANTS))]
+    drivers = {}
+    for count in (1, *TENANTS):
+        calls = Calls(channel=None, tenants=count, bearers=bearers[:count])
+        driver = configured(stage, server, calls, auth=issuer.auth)
+        drivers[f"Ours, {count:,} tenants" if count > 1 else "Ours, one tenant"] = see_every_token(driver)
+    one, *others = race(drivers, plan)
+    for count, each in zip(TENANTS, others, strict=True):
+        yield Comparison(f"{count:,} tenants in turn, each with its own upstream", RATE, each, one)
+
+
 def profile(stage, plan):
-    """start to the first call's answer over stdio with the profile `git`, beside the same with none"""
+    """start to the first call's answer over stdio with the profile `git`, beside none; and the reading of each"""
     subprocess.run(["git", "init", "-q", stage.folder], check=True)
     # The real server takes so long to start that it would hide the difference, so the upstream poses as it.
     with connect([program("mcp-server-git")], LEGACY, stderr=subprocess.DEVNULL) as git:
@@ -148,3 +166,14 @@ def profile(stage, plan):
 
     measures = {"Ours": first_answer, "`--profile none`": partial(first_answer, "--profile", "none")}
     yield Comparison("Start to first answer, with a profile", "start_ms", *in_turns(measures, plan.rounds), at_most=1.2)
+
+    def read(name):
+        started = time.process_time()
+        profiles.load.__wrapped__(name)
+        return {"cpu_ms": (time.process_time() - started) * 1e3}
+
+    read("git")  # the first reading imports the parser
+    others = [name for name in profiles.names() if name != "git"]
+    git, *others = in_turns({f"`{name}`": partial(read, name) for name in ("git", *others)}, plan.rounds)
+    for each in others:
+        yield Comparison(f"Reading the profile {each.name}", "cpu_ms", each, git)
