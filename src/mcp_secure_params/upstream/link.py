@@ -7,6 +7,7 @@ it is for. A request is sent a second time only if the server has certainly not 
 import asyncio
 import itertools
 import time
+import weakref
 from collections.abc import Awaitable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -58,11 +59,17 @@ class Link:
         self.must_be_stateless = False
         """Set while it serves several scopes. If the server comes back as one that keeps state, the link closes."""
         self.background = Background()
+        # Its parts refer back to it weakly, so that a closed link is freed at once, and not by a rare collection.
+        link = weakref.proxy(self)
         self.catalogue = Catalogue(
-            self._list_tools, upstream.limits, lock=asyncio.Lock(), sleep=asyncio.sleep, start=self.background.start
+            partial(_list_tools, link),
+            upstream.limits,
+            lock=asyncio.Lock(),
+            sleep=asyncio.sleep,
+            start=self.background.start,
         )
-        self.subscriptions = Subscriptions(self)
-        self._router = Router(self, self.subscriptions)
+        self.subscriptions = Subscriptions(link)
+        self._router = Router(link, self.subscriptions)
         self._legacy, self._dedicated = legacy and upstream.is_process, False
         self._ids = itertools.count(1)
         self._opening: asyncio.Task[OpenConnection] | None = None
@@ -149,6 +156,7 @@ class Link:
     async def close(self) -> None:
         self.closed, self._cause = True, f"the session with {self.upstream} was closed"
         opened, self.opened = self.opened, None
+        self.subscriptions.stop()
         await self.background.cancel()
         if opened:
             self._closing.start(opened.connection.close())
@@ -225,19 +233,6 @@ class Link:
             sending = opened.connection.send(notification("notifications/cancelled", params))
             self.background.start(_briefly(sending))
 
-    async def _list_tools(self, cursor: Any) -> Json:
-        opened = await self.ready()
-        ask = partial(self.call, "tools/list", {} if cursor is None else {"cursor": cursor})
-        try:
-            async with asyncio.timeout(FETCH_SECONDS):
-                response = await (ask() if opened.connection.is_one_stream else first_answer(ask))
-        except TimeoutError:
-            raise TransportError(f"the server did not list its tools within {FETCH_SECONDS:g} s") from None
-        error = object_at(response, "error")
-        if "result" not in response and error.get("code") != METHOD_NOT_FOUND:
-            raise TransportError(f"the server did not list its tools: {str(error.get('message'))[:200]}")
-        return object_at(response, "result")
-
     async def _open(self) -> OpenConnection:
         try:
             await asyncio.sleep(self._backoff.left)
@@ -290,6 +285,21 @@ class Link:
     def _back_off(self, cause: str) -> None:
         self._backoff.lengthen()
         self._cause = cause
+
+
+async def _list_tools(link: Link, cursor: Any) -> Json:
+    """One page of the server's tools."""
+    opened = await link.ready()
+    ask = partial(link.call, "tools/list", {} if cursor is None else {"cursor": cursor})
+    try:
+        async with asyncio.timeout(FETCH_SECONDS):
+            response = await (ask() if opened.connection.is_one_stream else first_answer(ask))
+    except TimeoutError:
+        raise TransportError(f"the server did not list its tools within {FETCH_SECONDS:g} s") from None
+    error = object_at(response, "error")
+    if "result" not in response and error.get("code") != METHOD_NOT_FOUND:
+        raise TransportError(f"the server did not list its tools: {str(error.get('message'))[:200]}")
+    return object_at(response, "result")
 
 
 def _refusal_in(reply: Reply) -> str:
