@@ -135,7 +135,7 @@ def test_input_rounds_that_the_proxy_drives_are_limited(tmp_path):
 
 def test_sealed_state_and_task_ids_expire(tmp_path):
     limits = {"state_seconds": 0.001, "task_seconds": 0.001}
-    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"]}, **limits) as proxy:
+    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"], "free": ["*"]}, **limits) as proxy:
         call = ("query", {"script": [QUESTION]}, {"tenant": "a"})
         state = proxy.wire.call(*call).result["requestState"]
         id = run(proxy.wire, ["result", {"resultType": "task", "taskId": "t"}]).result["taskId"]

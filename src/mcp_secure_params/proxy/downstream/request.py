@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcp_secure_params.config.url_template import FilledUrl
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json, object_at
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.session import Attachment, Channel, Session
 from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.proxy.task_ids import Task
@@ -31,6 +31,8 @@ class Request:
     masker: Masker | None = None
     tasks: Mapping[str, Task] = _NOTHING
     """The tasks that a modern request may be told about, by their upstream ids."""
+    target: FilledUrl | None = None
+    """The server's URL and headers for its caller, where they vary."""
     link: Link | None = None
     attachment: Attachment | None = None
     """Its session's use of that link."""
@@ -44,8 +46,6 @@ class Request:
     """The response to give, if the proxy cancels the work and the client does not."""
     deadline = float("inf")
     work: asyncio.Task[Any]
-    view: View
-    """The policy as it meets it. Set before a link is chosen."""
 
     def __init__(
         self,

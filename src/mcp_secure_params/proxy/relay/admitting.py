@@ -16,16 +16,16 @@ async def view_and_link(request: Request, links: Links, notes: Notes | None = No
     engine, capable = request.enforcement.engine, declares_extension(request.capabilities)
     send = partial(_send_own, request, links)
     context = Context(request.caller, capable, request.modern, request.headers, send, None, notes or Notes())
-    view = request.view = View(engine, context)
+    view = View(engine, context)
     if engine.setting.target_values:
         request.masker = view.masker  # the server may repeat them in any answer, even to a handshake
-    link = await links.choose_for_lists(request)
+    link = await links.choose_for_lists(request, view)
     if not engine.reviewed:
         await request.enforcement.review_late(engine, link)
-        view = request.view = View(engine, context)
+        view = View(engine, context)
     return view, link
 
 
 async def _send_own(request: Request, links: Links, own: OwnRequest) -> Json | None:
     request.masker = own.masker
-    return await send_own(await links.choose(request, own.scope), request.view.engine.limits.lookup_seconds, own)
+    return await send_own(await links.choose(request, own.scope), request.enforcement.engine.limits.lookup_seconds, own)

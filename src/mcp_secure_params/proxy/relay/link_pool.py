@@ -70,6 +70,11 @@ class LinkPool:
         """What the server said on one of the group's links, if any is open."""
         return next((link.opened for link in self._groups.get(group, {}).values() if link.opened), None)
 
+    def serves(self, link: Link, scope: Hashable) -> bool:
+        """Whether it is known already that requests of `scope` may run on `link`."""
+        place = self._places.get(link)
+        return place is not None and (link.must_be_stateless or self._shared or place[1] == scope)
+
     async def for_lists(self, group: LinkGroup, scope: Hashable) -> Link:
         """The link for requests that leave nothing behind. It is the scope's own, if the scope has one."""
         links = self._groups.get(group, {})

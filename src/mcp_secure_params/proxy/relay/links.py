@@ -25,15 +25,17 @@ class Links(ABC):
         self._upstream, self._template = upstream, template
         self.pool = LinkPool(self._new_link, self._capacity(), shared=shared, is_wanted=self._is_wanted)
 
+    async def choose_for_lists(self, request: Request, view: View) -> Link:
+        """The link that tells the caller of `request` what the server offers. It is chosen before any other."""
+        request.target = self._target_of(view)
+        return await self._choose(request, view.scope, self.pool.for_lists)
+
     async def choose(self, request: Request, scope: Hashable) -> Link:
         """The link on which `request` may run, and leave something behind for the next request of `scope`."""
+        if request.link and self.pool.serves(request.link, scope):
+            return request.link
         request.leave_link()
         return await self._choose(request, scope, self.pool.for_calls)
-
-    async def choose_for_lists(self, request: Request) -> Link:
-        """The link that tells the caller of `request` what the server offers."""
-        request.leave_link()
-        return await self._choose(request, request.view.scope, self.pool.for_lists)
 
     @abstractmethod
     async def choose_for_review(self, view: View) -> Link:

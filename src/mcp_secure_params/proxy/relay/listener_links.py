@@ -18,7 +18,7 @@ class ListenerLinks(Links):
         return await self.pool.for_lists(LinkGroup(self._target_of(view), MODERN), view.scope)
 
     async def _choose(self, request: Request, scope: Hashable, pick: Pick) -> Link:
-        session, modern = request.session, LinkGroup(self._target_of(request.view), MODERN)
+        session, modern = request.session, LinkGroup(request.target, MODERN)
         if session is None or session.single_use:
             return request.use(await pick(modern, scope))
         group = self._group_of(session, request.method, modern)

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Hashable
 
-from mcp_secure_params.config.url_template import UrlTemplate
+from mcp_secure_params.config.url_template import FilledUrl, UrlTemplate
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.request import Request
@@ -40,7 +40,7 @@ class StdioLinks(Links):
         self._introduced = False
 
     async def choose_for_review(self, view: View) -> Link:
-        return await self.pool.for_lists(self._group(view), view.scope)
+        return await self.pool.for_lists(_group(self._target_of(view)), view.scope)
 
     def held_calls(self, link: Link) -> HeldCalls:
         return _host_of(link).held_calls
@@ -53,17 +53,16 @@ class StdioLinks(Links):
             self._introduce(request.session.introduction)
         elif not self._introduced:
             introduction = modern_introduction(request.meta)
-            if introduction.takes_questions and not (await (await self.choose_for_review(request.view)).ready()).modern:
-                self._introduce(introduction)
+            if introduction.takes_questions:
+                first = await self.pool.for_lists(_group(request.target), scope)
+                if not (await first.ready()).modern:
+                    self._introduce(introduction)
         self._introduced = True
-        link = request.use(await pick(self._group(request.view), scope))
+        link = request.use(await pick(_group(request.target), scope))
         attachment = self._session.attach(link) if self._session else None
         request.attachment = None if request.modern else attachment
         await _host_of(link).meet(request, attachment)
         return link
-
-    def _group(self, view: View) -> LinkGroup:
-        return LinkGroup(self._target_of(view), "host", one_client=True)
 
     def _introduce(self, introduction: Introduction) -> None:
         # A legacy server hears who the client is only once, so it is started again for a client that came late.
@@ -135,6 +134,10 @@ class _Host:
         if not (opened := await self.link.ready()).modern:
             await opened.connection.send(notification("notifications/roots/list_changed"))
             await self.link.call("ping", {})  # so that the question arrives before the call leaves
+
+
+def _group(target: FilledUrl | None) -> LinkGroup:
+    return LinkGroup(target, "host", one_client=True)
 
 
 def _host_of(link: Link) -> _Host:
