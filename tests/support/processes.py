@@ -1,18 +1,23 @@
 """Servers in subprocesses, on loopback."""
 
+import fcntl
 import json
 import os
 import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 START_SECONDS = 60  # importing a framework on a busy machine is slow
+# Below the range from which the system picks ports, so that no outgoing connection takes one before its server does.
+_UNUSED_PORTS = iter(range(20_000, 32_000))
 
 
 def program(name):
@@ -20,9 +25,20 @@ def program(name):
     return str(Path(sys.executable).with_name(name))
 
 
+@cache
+def _port_locks():
+    """A file in which a lock on byte N reserves port N, until the process that holds the lock ends."""
+    return os.open(Path(tempfile.gettempdir(), f"mcp-secure-params-ports-{os.getuid()}"), os.O_CREAT | os.O_RDWR, 0o600)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port on which nothing listens, and which no other test gets, in this process or another."""
+    for port in _UNUSED_PORTS:
+        with suppress(OSError):
+            fcntl.lockf(_port_locks(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+    raise AssertionError("every port is taken")
 
 
 def wait_for_port(port, process):
