@@ -53,13 +53,14 @@ def keys(count):
 ROW = b'{"id":4711,"name":"customer 4711","price":1.25,"tags":["a","b"]}'
 # Members of an object. The counts are just under what the memory budget allows one caller.
 REQUESTS = {
-    "16 MiB of text": partial(text, LINE + "\N{GRINNING FACE}", REQUEST_BYTES),
+    "16 MiB of text": partial(text, LINE + "€", REQUEST_BYTES),
     "1.8 million decimals": partial(items, b"0.1", 1_800_000),
     "1.8 million empty lists": partial(items, b"[]", 1_800_000),
     "1.2 million keys": partial(keys, 1_200_000),
 }
 REPLIES = {
-    "64 MiB of text": partial(text, LINE + "\N{GRINNING FACE}", REPLY_BYTES),
+    "64 MiB of text": partial(text, f"{LINE * 10_000}{SECRET} €", REPLY_BYTES),
+    "32 MiB of text with emoji": partial(text, f"{LINE * 10_000}{SECRET} \N{GRINNING FACE}", REPLY_BYTES // 2),
     "64 MiB of a secret": partial(text, f"{SECRET} ", REPLY_BYTES),
     "400,000 rows": partial(items, ROW, 400_000),
     "1.8 million decimals": partial(items, b"0.1", 1_800_000),

@@ -22,7 +22,7 @@ T = TypeVar("T")
 # A small call takes about ten turns of the loop, and may wait for a slice and a piece in each.
 SLICE_SECONDS = 0.002
 # A step that cannot be cut, such as joining a huge string, is followed by a rest, in which the waiting calls finish.
-LONG_STEP_SECONDS, REST_SECONDS = 0.05, 0.02
+LONG_STEP_SECONDS, REST_SECONDS = 0.05, 0.05
 # A message that takes no more memory than this is handled in one go, which takes 10 ms at most.
 LARGE_BYTES = 1024 * 1024
 # Threads share one interpreter lock, so more would only slow the loop. A second keeps one long job from blocking all.

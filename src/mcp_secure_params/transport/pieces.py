@@ -28,8 +28,9 @@ RUN_NESTING = 12
 BATCH = 128
 # The memory that a decoded value takes, on average. A decimal takes twice this, and its point counts for that.
 VALUE_BYTES = 64
-# One emoji makes Python keep a whole string at four bytes a character, so other text than ASCII counts this much more.
-WIDE_TEXT_BYTES = 3
+# For one character past ASCII, Python may keep a whole string at two bytes a character, and for one emoji at four.
+# Joining or masking a string copies it, so each of its bytes counts this much more.
+WIDE_TEXT_BYTES, EMOJI_TEXT_BYTES = 3, 7
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _SPACE = re.compile(rb"[ \t\r\n]{0,%d}" % TEXT_PIECE_BYTES)
@@ -113,18 +114,17 @@ class PieceReader:
         raise ValueError("a member has no key")
 
     def _string(self) -> Reading:
-        self._at = counted_to = self._at + 1
+        self._at = start = self._at + 1
         texts: list[str] = []
-        size, ended, is_ascii = PIECE_BYTES // 8, False, True  # most strings are short, so the pieces start small
+        size, ended = PIECE_BYTES // 8, False  # most strings are short, so the pieces start small
+        widening = counted = 0
         while not ended:
             text, ended = self._string_piece(size)
             texts.append(text)
-            size = min(2 * size, TEXT_PIECE_BYTES)
-            if is_ascii := is_ascii and text.isascii():
-                yield 0
-            else:
-                yield WIDE_TEXT_BYTES * (self._at - counted_to)
-                counted_to = self._at
+            size, widening = min(2 * size, TEXT_PIECE_BYTES), max(widening, _widening(text))
+            due = widening * (self._at - start)
+            yield due - counted
+            counted = due
         return "".join(texts)
 
     def _string_piece(self, size: int) -> tuple[str, bool]:
@@ -153,6 +153,13 @@ class PieceReader:
         if found := (yield from self._peek()) == mark:
             self._at += 1
         return found
+
+
+def _widening(text: str) -> int:
+    if text.isascii():
+        return 0
+    has_emoji = len(text.encode("utf-16-le", "surrogatepass")) > 2 * len(text)
+    return EMOJI_TEXT_BYTES if has_emoji else WIDE_TEXT_BYTES
 
 
 @functools.cache
