@@ -9,10 +9,10 @@ from starlette.authentication import AuthCredentials, UnauthenticatedUser
 from starlette.requests import Request
 
 from mcp_secure_params.policy.requirement import scopes_of
-from mcp_secure_params.upstream.origin import Origin
+from mcp_secure_params.upstream.origin import CallOrigin
 
 
-def user_of(origin: Origin | None) -> AuthenticatedUser | None:
+def user_of(origin: CallOrigin | None) -> AuthenticatedUser | None:
     """What `get_access_token()` reads. None where callers are not authenticated."""
     if origin is None or origin.caller.id is None:
         return None

@@ -56,7 +56,7 @@ class SearchLimitReached(Exception):
     """A text has so many matches, or near matches, that they cannot all be found in good time."""
 
 
-class Place(NamedTuple):
+class TextPlace(NamedTuple):
     """Where a value stands in a text, and whether it is so ordinary that it may stand there by chance."""
 
     start: int
@@ -120,7 +120,7 @@ class Finder:
     def is_value(self, text: str) -> bool:
         return any(text in group.texts for group in self._groups)
 
-    def places(self, text: str) -> list[Place]:
+    def places(self, text: str) -> list[TextPlace]:
         """Each place of a value in `text`, in order. Places may overlap. Raises SearchLimitReached."""
         self._steps_left += 1 + len(text) // CHARACTERS_PER_EXTRA_STEP
         places = []
@@ -131,7 +131,7 @@ class Finder:
                 span, steps = spelling.around(anchor, text, at, self._steps_left)
                 self._steps_left -= steps
                 if span and not (spelling.whole_word and (_inside_word(text, *span) or _inside_data(text, *span))):
-                    places.append(Place(*span, spelling.ordinary))
+                    places.append(TextPlace(*span, spelling.ordinary))
                 if self._steps_left < 0 or len(places) > MAX_PLACES:
                     self._steps_left = max(self._steps_left, 0)
                     raise SearchLimitReached

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, TypeVar, cast
 
 from mcp_secure_params.core.credentials import is_ordinary, names_credential, parts_of
-from mcp_secure_params.core.finder import Finder, Place, SearchLimitReached, ValueGroup, suspects
+from mcp_secure_params.core.finder import Finder, SearchLimitReached, TextPlace, ValueGroup, suspects
 from mcp_secure_params.core.protocol import Json
 
 MASK = "***"
@@ -103,7 +103,7 @@ class ResultWalk:
                 done = max(done, place.end)
         return "".join([*pieces, text[done:]]) if pieces else text
 
-    def counts(self, place: Place, text: str) -> bool:
+    def counts(self, place: TextPlace, text: str) -> bool:
         """Whether an ordinary value is masked at this place of a text."""
         return True
 
@@ -158,7 +158,7 @@ class ListingWalk(ResultWalk):
     def string(self, text: str, key: str, in_data: bool) -> str:
         return self.text(text, ordinary_too=key in _PROSE_KEYS or bool(parts_of(text)))
 
-    def counts(self, place: Place, text: str) -> bool:
+    def counts(self, place: TextPlace, text: str) -> bool:
         # A description may mention a name, such as postgres_query.
         neighbours = text[max(place.start - 1, 0) : place.start] + text[place.end : place.end + 1]
         return not any(char == "_" or char.isalnum() for char in neighbours)

@@ -12,7 +12,7 @@ from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.policy.caller import Caller
 
 
-class Origin(Protocol):
+class CallOrigin(Protocol):
     """What an app may know of a client's request."""
 
     caller: Caller
@@ -21,4 +21,4 @@ class Origin(Protocol):
     masker: Masker | None
 
 
-current_origin: ContextVar[Origin | None] = ContextVar("current_origin", default=None)
+current_origin: ContextVar[CallOrigin | None] = ContextVar("current_origin", default=None)

@@ -17,7 +17,7 @@ _ASKED = r"\$\{(?P<asked>(?:input|command|config|workspaceFolder):[^{}]*)\}"
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class Dialect:
     """One host's spelling of an entry."""
 
     name: str
@@ -42,17 +42,17 @@ class Host:
         return re.compile("|".join(self.variables) or "(?!)")
 
 
-CLAUDE_DESKTOP = Host("Claude Desktop")
-CLAUDE_CODE = Host("Claude Code", (_BRACED,), "${NAME}")
-CURSOR = Host("Cursor", (_PREFIXED, _FOLDER), "${env:NAME}", keeps_unknown=False, blanks_unset=True)
-VS_CODE = Host("VS Code", (_PREFIXED, _FOLDER, _ASKED), "${env:NAME}", blanks_unset=True)
-GEMINI = Host("Gemini CLI", (_BRACED, _BARE), "${NAME}")
-WINDSURF = Host(
+CLAUDE_DESKTOP = Dialect("Claude Desktop")
+CLAUDE_CODE = Dialect("Claude Code", (_BRACED,), "${NAME}")
+CURSOR = Dialect("Cursor", (_PREFIXED, _FOLDER), "${env:NAME}", keeps_unknown=False, blanks_unset=True)
+VS_CODE = Dialect("VS Code", (_PREFIXED, _FOLDER, _ASKED), "${env:NAME}", blanks_unset=True)
+GEMINI = Dialect("Gemini CLI", (_BRACED, _BARE), "${NAME}")
+WINDSURF = Dialect(
     "Windsurf", (_PREFIXED, r"\$\{(?P<asked>file:[^{}]*)\}"), "${env:NAME}", keeps_unknown=False, blanks_unset=True
 )
-CODEX = Host("Codex", headers_key="http_headers", url_entry="url")
-ZED = Host("Zed", url_entry="url")
-OPENCODE = Host(
+CODEX = Dialect("Codex", headers_key="http_headers", url_entry="url")
+ZED = Dialect("Zed", url_entry="url")
+OPENCODE = Dialect(
     "OpenCode",
     (r"\{env:(?P<env>[^{}]+)\}", r"\{file:(?P<file>[^{}]+)\}"),
     "{env:NAME}",
@@ -62,14 +62,14 @@ OPENCODE = Host(
     has_args=False,
     url_entry="type=remote url",
 )
-UNKNOWN = Host("this file's host", (_BRACED, _PREFIXED, _FOLDER, _ASKED), "${NAME}")
+UNKNOWN = Dialect("this file's host", (_BRACED, _PREFIXED, _FOLDER, _ASKED), "${NAME}")
 
 _BY_SECTION = {"mcp_servers": CODEX, "context_servers": ZED}
 _BY_FILE = {"claude_desktop_config.json": CLAUDE_DESKTOP, ".mcp.json": CLAUDE_CODE, ".claude.json": CLAUDE_CODE}
 _BY_FOLDER = {".cursor": CURSOR, ".vscode": VS_CODE, ".gemini": GEMINI, "windsurf": WINDSURF}
 
 
-def host_of(file: Path, section: str) -> Host:
+def host_of(file: Path, section: str) -> Dialect:
     """The host whose `file` lists servers under the key `section`."""
     folder = file.absolute().parent.name
     return _BY_SECTION.get(section) or _BY_FILE.get(file.name) or _BY_FOLDER.get(folder, UNKNOWN)
@@ -81,5 +81,5 @@ def is_opencode_entry(node: Node) -> bool:
 
 
 def environment_name(variable: re.Match[str]) -> str | None:
-    """The name in a match of `Host.variable`, if it is that of an environment variable."""
+    """The name in a match of `Dialect.variable`, if it is that of an environment variable."""
     return next((name for group, name in variable.groupdict().items() if name and group.startswith("env")), None)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_secure_params.cli.arguments import HOST_FILE_SUFFIXES, UsageError
-from mcp_secure_params.cli.hosts.dialects import OPENCODE, VS_CODE, Host, host_of, is_opencode_entry
+from mcp_secure_params.cli.hosts.dialects import OPENCODE, VS_CODE, Dialect, host_of, is_opencode_entry
 from mcp_secure_params.cli.hosts.toml import parse_toml
 from mcp_secure_params.config.document import is_json, parse_document, read_text
 from mcp_secure_params.core.limits import MIB
@@ -39,7 +39,7 @@ class Entry:
     name: str
     project: str
     node: Node
-    host: Host
+    host: Dialect
 
     def fields(self) -> Json:
         """The entry as JSON. What it takes to reach the server has the types that hosts expect."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcp_secure_params.cli.hosts import Entry, command_of, url_key
-from mcp_secure_params.cli.hosts.dialects import Host
+from mcp_secure_params.cli.hosts.dialects import Dialect
 from mcp_secure_params.cli.wrap.json_editing import Renamed
 from mcp_secure_params.cli.wrap.launcher import is_installation, launcher
 from mcp_secure_params.cli.wrap.proxy_line import Option, ProxyLine
@@ -140,7 +140,7 @@ def _unwrapped_url(entry: Entry, line: ProxyLine) -> Change:
     return Change(without(fields, *(set(TYPE_KEYS) - had.keys())) | {k: had[k] for k in TYPE_KEYS if k in had}, renamed)
 
 
-def _starting(host: Host, fields: Json, words: list[Any]) -> Json:
+def _starting(host: Dialect, fields: Json, words: list[Any]) -> Json:
     """`fields` with the command line `words`."""
     if not host.has_args:
         return fields | {"command": words}

@@ -13,7 +13,7 @@ from mcp_secure_params.cli.arguments import (
     shown_variable,
 )
 from mcp_secure_params.cli.hosts import Entry, url_key
-from mcp_secure_params.cli.hosts.dialects import Host, environment_name
+from mcp_secure_params.cli.hosts.dialects import Dialect, environment_name
 from mcp_secure_params.cli.terminal import PROGRAM
 from mcp_secure_params.cli.wrap.proxy_line import Option
 from mcp_secure_params.transport.targets import Url
@@ -23,7 +23,7 @@ from mcp_secure_params.upstream.sign_in.file import SignInFile
 _STARTS_WITH_VARIABLE = re.compile(r"\$\{|\$[A-Z_]|\{(?:env|file):")
 
 
-def for_host(option: Option, host: Host) -> Option:
+def for_host(option: Option, host: Dialect) -> Option:
     """`option` with any path in full, since a host may start the proxy anywhere. Raises if `host` would spoil it."""
     if len(option) == 1:
         return option
@@ -39,7 +39,7 @@ def for_host(option: Option, host: Host) -> Option:
     return option
 
 
-def _check(flag: str, text: str, host: Host) -> None:
+def _check(flag: str, text: str, host: Dialect) -> None:
     if text.partition("=")[2] == PLACEHOLDER:
         raise UsageError(f"{flag} {text} still has the placeholder; replace {PLACEHOLDER} with the real value")
     if not host.keeps_unknown and OUR_NOTATION.search(text):

@@ -10,7 +10,7 @@ from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.upstream.background import report_bug
 
 if TYPE_CHECKING:
-    from mcp_secure_params.proxy.downstream.sign_in import SignIn
+    from mcp_secure_params.proxy.downstream.sign_in import SignInCheck
 
 _TEXT = [("content-type", "text/plain")]
 
@@ -21,11 +21,11 @@ class Listener:
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
         self._settings, self._origins = proxy.settings, Origins(proxy.settings)
-        self._sign_in: SignIn | None = None
+        self._sign_in: SignInCheck | None = None
         if proxy.authenticator:
             from mcp_secure_params.proxy.downstream import sign_in  # a proxy without auth starts faster without it
 
-            self._sign_in = sign_in.SignIn(proxy, proxy.authenticator)
+            self._sign_in = sign_in.SignInCheck(proxy, proxy.authenticator)
 
     async def __call__(self, exchange: Exchange) -> None:
         proxy, headers, path = self._proxy, exchange.headers, exchange.path

@@ -13,7 +13,7 @@ from mcp_secure_params.proxy.identity.keys import REFETCH_SECONDS
 from mcp_secure_params.proxy.proxy import Proxy
 
 
-class SignIn:
+class SignInCheck:
     """Lets callers in to a proxy that has `auth`, and tells the others what they lack."""
 
     def __init__(self, proxy: Proxy, authenticator: Authenticator) -> None:
