@@ -12,7 +12,7 @@ if sys.platform != "linux":
 
 from msgspec import json
 
-from bench import chart, machine, peers, report
+from bench import chart, confinement, machine, peers, report
 from bench.calls import Failure
 from bench.rows import client, commands, frameworks, http, neighbour, policy, serve, server, sizes, stdio
 from bench.stage import Stage
@@ -39,6 +39,7 @@ BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 
 def parse(arguments):
     rows = "\n".join(f"  {name:12}{row.__doc__}" for name, row in ROWS.items())
+    rows += "\n\n`confinement --tau-bench DIR` counts what a policy stops, and times nothing."
     parser = argparse.ArgumentParser(
         "python -m bench", description=__doc__, epilog=f"rows:\n{rows}", formatter_class=argparse.RawTextHelpFormatter
     )
@@ -70,6 +71,9 @@ def publish(tables, svg):
 
 def main(arguments=None):
     """Exits 1 if a row failed. A missed target is a result, not a failure."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["confinement"]:
+        return confinement.main(arguments[1:])
     options = parse(arguments)
     plan, results = Plan(options.seconds, options.rounds), {}
     for name in options.rows:
