@@ -1,4 +1,4 @@
-"""Make three servers fail in every way that we know, behind two workers, and fail if a failure spreads or lasts."""
+"""Make three of four servers fail in many ways, behind two workers, and fail if a failure spreads or lasts."""
 
 import argparse
 import itertools
@@ -153,6 +153,7 @@ def main():
     options = parser.parse_args()
     servers = {"modern": Notebook(MODERN), "legacy": Notebook(LEGACY), "both": Notebook(*ERAS)}
     servers["legacy"].forgotten = lambda seen: refusal(400, message="No valid session ID provided")
+    failing, servers["steady"] = dict(servers), Notebook(LEGACY)
     with ExitStack() as stack:
         entries = {name: {"url": stack.enter_context(each).url, "expose": ["tenant"]} for name, each in servers.items()}
         settings = {"mcpServers": entries, "workers": 2, "limits": {"call_seconds": CALL_SECONDS}}
@@ -161,7 +162,7 @@ def main():
         for worker in workers:
             worker.rlimit(resource.RLIMIT_DATA, (MEMORY_CAP // len(workers),) * 2)
         with Clients(proxy, servers) as clients:
-            outages = list(disturb(servers, options.faults, options.seed))
+            outages = list(disturb(failing, options.faults, options.seed))
         found = list(dict.fromkeys(problems(servers, clients, outages)))
         if any(sign in proxy.log.read_text() for sign in ("internal error", "Traceback", "a worker exited")):
             found.append(f"the proxy failed:\n{proxy.log.read_text()[-3000:]}")

@@ -160,7 +160,7 @@ def test_a_flood_of_requests_is_answered_with_the_limit(tmp_path, upstream):
 
 
 def test_a_flood_of_noise_after_many_tenants_calls_is_masked_in_good_time(tmp_path):
-    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"]}) as proxy:
+    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"], "free": ["*"]}) as proxy:
         for number in range(1000):
             proxy.wire.call("query", {}, {"tenant": f"tenant-{number:04}"})
         noise = [["flood", 100_000, "y"], ["stderr", "a line for tenant-0007\n" * 200_000], ["large", 1]]
@@ -178,7 +178,7 @@ def test_a_list_whose_pages_never_end_is_refused(tmp_path, size, limit):
 def test_schemas_that_loop_or_backtrack_stall_nobody(tmp_path):
     loop = tool("loop", tenant={"allOf": [{"$ref": "#/properties/tenant"}]})
     slow = tool("slow", tenant={"type": "string", "pattern": "(?=.*x)a"})
-    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"]}) as proxy:
+    with Limited(tmp_path, "stdio", scripted_command(), rules={"expose": ["tenant"], "free": ["*"]}) as proxy:
         run(proxy.wire, ["tools", [*TOOLS, loop, slow]])
         assert proxy.wire.tools().keys() & {"loop", "slow"} == {"slow"}
         assert "limit of 8192 characters" in proxy.wire.call("slow", {}, {"tenant": "b" * 500_000}).error["message"]

@@ -78,7 +78,8 @@ class Request:
 
     def use(self, link: Link) -> Link:
         """Keep `link` from being closed as idle, until `leave_link`."""
-        self.leave_link()
+        if self.link:
+            self.link.release()
         self.link = link
         link.hold()
         return link

@@ -71,9 +71,9 @@ class LinkPool:
         return next((link.opened for link in self._groups.get(group, {}).values() if link.opened), None)
 
     def serves(self, link: Link, scope: Hashable) -> bool:
-        """Whether it is known already that requests of `scope` may run on `link`."""
+        """Whether `link`, which may keep state, is the one for `scope`."""
         place = self._places.get(link)
-        return place is not None and (link.must_be_stateless or self._shared or place[1] == scope)
+        return place is not None and (self._shared or place[1] == scope)
 
     async def for_lists(self, group: LinkGroup, scope: Hashable) -> Link:
         """The link for requests that leave nothing behind. It is the scope's own, if the scope has one."""

@@ -32,8 +32,8 @@ class Links(ABC):
 
     async def choose(self, request: Request, scope: Hashable) -> Link:
         """The link on which `request` may run, and leave something behind for the next request of `scope`."""
-        if request.link and self.pool.serves(request.link, scope):
-            return request.link
+        if (link := request.link) and (link.must_be_stateless or self.pool.serves(link, scope)):
+            return link
         request.leave_link()
         return await self._choose(request, scope, self.pool.for_calls)
 

@@ -14,6 +14,17 @@ from mcp_secure_params.upstream.link import Link
 class ListenerLinks(Links):
     """A group's `clients` is a session, or else the protocol version that we ask for in the name of many."""
 
+    _stateless: Link | None = None
+    """The link that serves every modern client, where there is one. Most requests are for it, and skip the pool."""
+
+    async def choose_for_lists(self, request: Request, view: View) -> Link:
+        if request.modern and (link := self._stateless) and not link.closed:
+            return request.use(link)
+        link = await super().choose_for_lists(request, view)
+        if request.modern and link.must_be_stateless and request.target is None:
+            self._stateless = link
+        return link
+
     async def choose_for_review(self, view: View) -> Link:
         return await self.pool.for_lists(LinkGroup(self._target_of(view), MODERN), view.scope)
 
