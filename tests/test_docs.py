@@ -18,6 +18,8 @@ from tests.support.wire import connect
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+# An example gives each line of its output in a comment after the call that prints it.
+PRINTED = re.compile(r"\bprint\(.*\)  # (.*)")
 OFFLINE = {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
     "LANGSMITH_TRACING": "false",
@@ -35,14 +37,14 @@ def blocks():
 
 
 @pytest.mark.parametrize("program", list(blocks()))
-def test_the_example_runs(program, tmp_path):
+def test_the_example_prints_what_its_comments_say(program, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(program, encoding="utf-8")
     # A server on stdio ends when its input does.
     run = subprocess.run(
         [sys.executable, script], input="", capture_output=True, text=True, cwd=tmp_path, env=os.environ | OFFLINE
     )
-    assert run.returncode == 0, run.stderr
+    assert (run.returncode, run.stdout.splitlines()) == (0, PRINTED.findall(program)), run.stderr
 
 
 def fenced(page, language):
