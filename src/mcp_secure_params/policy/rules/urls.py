@@ -5,6 +5,7 @@ A URL is parsed as browsers parse it, and sent as they would write it, which is 
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -87,12 +88,17 @@ class Urls(Rule):
         url.pathname = prefix.path + rest
         return url.href
 
+    @cached_property
+    def _constants(self) -> dict[str | None, _Prefix]:
+        """The prefixes that use no value, parsed once."""
+        return {each.constant: _prefix(each, {}) for each in self.prefixes if each.constant is not None}
+
     def _match(self, url: "URL", values: Values) -> tuple[_Prefix, str]:
         """The first prefix that `url` starts with, and the rest of its path."""
         for template in self.prefixes:
             for alternative in template.alternatives(values):
                 try:
-                    prefix = _prefix(template, alternative)
+                    prefix = self._constants.get(template.constant) or _prefix(template, alternative)
                 except OutOfBounds as fault:
                     names = ", ".join(map(quote, sorted(template.names)))
                     raise Refusal(Reason.INVALID_VALUE, f"The URL from the secure value {names} {fault}") from None

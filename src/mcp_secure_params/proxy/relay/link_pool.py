@@ -10,6 +10,7 @@ to no scope. If it keeps state, it is used only for lists, which leave nothing b
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterator
+from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -157,8 +158,10 @@ class LinkPool:
     def _make_room(self) -> None:
         most, of_what, _ = self._capacity
         if len(self._counted) >= most:
-            idle = (link for link in sorted(self._counted, key=attrgetter("used")) if not self._is_busy(link))
-            if (longest := next(idle, None)) is None:
+            longest: Link | None = min(self._counted, key=attrgetter("used"))
+            if longest and self._is_busy(longest):  # which is rare, and only then are all the others asked
+                longest = min(filterfalse(self._is_busy, self._counted), key=attrgetter("used"), default=None)
+            if longest is None:
                 raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {most} {of_what}, and all are busy")
             self.drop(longest)
 
