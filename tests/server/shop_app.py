@@ -1,5 +1,6 @@
 """The app that test_serve.py serves. Without `authorize` or a tracer, its plain tools take the short path."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -18,6 +19,7 @@ from mcp_secure_params.core.limits import Limits
 
 print("printed by the import")
 os.write(1, b"written by the import\n")
+asyncio.run(asyncio.sleep(0))  # as a module does that prepares its database
 logging.basicConfig(level=logging.DEBUG)
 released, remembered = threading.Event(), ContextVar("remembered", default="nobody")
 
@@ -62,6 +64,12 @@ async def hang(label: str) -> None:
         await anyio.sleep_forever()
     finally:
         print(f"cancelled {label}")
+
+
+@server.tool()
+async def await_cancelled() -> None:
+    (task := asyncio.create_task(anyio.sleep_forever())).cancel()
+    await task
 
 
 @server.tool()

@@ -86,6 +86,10 @@ def test_cancelling_a_call_cancels_its_tool(shop, wire):
     until(lambda: f"cancelled {wire.era}" in shop[1].read_text())
 
 
+def test_a_cancellation_that_escapes_a_tool_is_answered_as_a_failure(wire):
+    assert wire.call("await_cancelled").error["code"] == -32603
+
+
 def test_no_value_reaches_the_log_on_the_short_path(shop, wire):
     assert wire.call("crash", {}, {"tenant": "MARKER-tenant", "token": "MARKER-token"}).result["isError"]
     until(lambda: "KeyError: '*** of ***'" in shop[1].read_text())

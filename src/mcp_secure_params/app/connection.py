@@ -83,7 +83,9 @@ class AppConnection:
                 result = await self._answer(message, masker, receiver or self._receiver)
             except Refusal:
                 raise
-            except Exception as exception:
+            except (Exception, asyncio.CancelledError) as exception:
+                if not isinstance(exception, Exception):
+                    exception = _unless_cancelled(exception)
                 error = modern_error_data(exception).model_dump(mode="json", exclude_none=True)
                 return Reply(error_response(id, error), 200 if _is_handlers_own(error, message) else None)
             finally:
@@ -164,6 +166,13 @@ class AppConnection:
                 return await runner.on_request(outlet, method, params)
         finally:
             outlet.closed = True  # a task that the handler left behind must not write into a later response
+
+
+def _unless_cancelled(cancellation: asyncio.CancelledError) -> Exception:
+    """Raise `cancellation` if it is this task's own. A tool that awaits another task may let that one's escape."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise cancellation
+    return RuntimeError("a task that the handler awaited was cancelled")
 
 
 def _is_handlers_own(error: Json, request: Message) -> bool:

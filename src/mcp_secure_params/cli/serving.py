@@ -54,22 +54,22 @@ def run_proxy(read_settings: Callable[[], Settings], options: ServingOptions) ->
     if options.workers is not None and options.workers < 1:
         raise UsageError("--workers must be at least 1")
 
-    def load() -> Settings:
-        settings = options.applied_to(read_settings())
-        if not any(isinstance(server.target, App) for server in settings.servers.values()):
-            return settings
-        from mcp_secure_params.app.settings import with_apps_own  # only an app pays for importing the SDK
-
-        return with_apps_own(settings)
-
     _log_to_stderr()
     try:
         with stderr_that_never_blocks():
-            run(load, pass_on, check=options.check)
+            run(lambda: options.applied_to(read_settings()), _with_apps, pass_on, check=options.check)
     except SettingsError as error:
         say(f"error: {error}")
         return 1 if options.check else 2
     return 0
+
+
+def _with_apps(settings: Settings) -> Settings:
+    if not any(isinstance(server.target, App) for server in settings.servers.values()):
+        return settings
+    from mcp_secure_params.app.settings import with_apps_own  # only an app pays for importing the SDK
+
+    return with_apps_own(settings)
 
 
 class _Stderr(logging.Handler):

@@ -33,14 +33,18 @@ Work = Coroutine[Any, Any, None]
 ChildLog = Callable[[str], None]
 
 
-def run(load: Loader, child_log: ChildLog, *, check: bool = False) -> None:
-    """`load` is called again on SIGHUP. With `check`, judge the settings against the live servers and return."""
+def run(load: Loader, with_apps: Callable[[Settings], Settings], child_log: ChildLog, *, check: bool = False) -> None:
+    """`load` is called again on SIGHUP. With `check`, judge the settings against the live servers and return.
+
+    `with_apps` imports the apps that settings name, and adds their own choices. It is first called before the event
+    loop runs, since a module may run a loop of its own as it is imported.
+    """
 
     def load_safe() -> Settings:
-        return _safe(load())
+        return _safe(with_apps(load()))
 
     if WORKER_VARIABLE in os.environ:
-        _run(_serve_as_worker(child_log))
+        _serve_as_worker(with_apps, child_log)
         return
     proxy = Proxy(load_safe(), child_log, Role.CHECK if check else Role.SERVE)
     if check:
@@ -135,11 +139,12 @@ async def _serve_http(proxy: Proxy, orders: AsyncIterator[Settings | None] | Non
         await proxy.stop()
 
 
-async def _serve_as_worker(child_log: ChildLog) -> None:
+def _serve_as_worker(with_apps: Callable[[Settings], Settings], child_log: ChildLog) -> None:
     from mcp_secure_params.proxy.workers import Orders
 
     orders = Orders()
-    await _until_signalled(_serve_http(Proxy(orders.first, child_log, Role.WORKER), orders.later()), None)
+    proxy = Proxy(with_apps(orders.first), child_log, Role.WORKER)
+    _run(_until_signalled(_serve_http(proxy, orders.later()), None))
 
 
 async def _supervise(proxy: Proxy, load: Loader, child_log: ChildLog) -> None:
