@@ -201,7 +201,7 @@ def test_a_structured_value_becomes_json_text(load):
 
 
 @pytest.mark.parametrize(
-    ("typed", "text", "variables"),
+    ("typed", "expanded", "variables"),
     [
         ("${ORDERS_KEY}-${env:ORDERS_TOKEN}", "key-token", ("ORDERS_KEY", "ORDERS_TOKEN")),
         ("${UNSET:-eu west}", "eu west", ("UNSET",)),

@@ -107,7 +107,7 @@ def test_no_generated_request_gets_a_models_value_into_a_ruled_parameter(mode):
             ran.append(places)
 
     with (
-        http_proxy(scripted_command(), "--bind", "tenant=acme", "--on-collision", mode) as (url, _),
+        http_proxy(scripted_command(), "--bind", "tenant=acme", "--free", "plain", "--on-collision", mode) as (url, _),
         connect(url) as wire,
     ):
         attempt()

@@ -107,7 +107,8 @@ async def test_the_proxy_and_the_host_each_supply_a_value_to_our_server(fleet, u
 
 @pytest.fixture(scope="module")
 def time_proxy():
-    with http_proxy([program("mcp-server-time")], "--expose", "timezone", "--bind", "source_timezone=UTC") as (url, _):
+    rules = "--expose", "timezone", "--bind", "source_timezone=UTC", "--allow", "tools"
+    with http_proxy([program("mcp-server-time")], *rules) as (url, _):
         yield url.removesuffix("/mcp")
 
 
