@@ -19,7 +19,16 @@ from bench.stage import Stage
 from bench.turns import Plan
 from tests.support.processes import ROOT
 
-PROXY_ROWS = http.toolbox, http.fastmcp, http.production, http.gateways, stdio.stdio, stdio.start, sizes.sizes
+PROXY_ROWS = (
+    http.toolbox,
+    http.release,
+    http.fastmcp,
+    http.production,
+    http.gateways,
+    stdio.stdio,
+    stdio.start,
+    sizes.sizes,
+)
 POLICY_ROWS = policy.policy, policy.rules, policy.tenants, policy.profile
 # The frameworks are last, since importing them slows this process's garbage collector.
 OTHER_ROWS = (

@@ -1,6 +1,7 @@
 """The proxy as an HTTP listener, under 32 connections."""
 
 import secrets
+import subprocess
 
 from bench import peers
 from bench.calls import MANY, SECRET, Calls, Failure
@@ -9,12 +10,15 @@ from bench.stage import PORT, script, stdio_upstream
 from bench.turns import Comparison, cheapest, race
 from mcp_secure_params.proxy.identity.auth import MAX_CACHED_LENGTH
 from tests.support.issuer import Issuer, SigningKey
-from tests.support.processes import program
+from tests.support.processes import ROOT, program
 from tests.support.proxy import proxy_command
 from tests.support.wire import LEGACY
 
 RATE = "calls_per_cpu_second"
 PLAIN = "Ours, plain path"
+FIRST_RELEASE = "7c564db"
+# Two runs of one program differ by up to this much.
+NO_SLOWER = 0.95
 CALLERS, SECRETS, DEPTH, RESULT_BYTES = 1000, 50, 20, 20_000
 
 
@@ -63,6 +67,19 @@ def toolbox(stage, plan):
     ours, theirs = race(drivers, plan)
     yield Comparison("HTTP to HTTP", RATE, ours, theirs, at_least=2)
     yield Comparison("HTTP to HTTP", "p99_ms", ours, theirs, at_most=1)
+
+
+def release(stage, plan):
+    """HTTP to HTTP, beside our own first release, which is taken from the repository's history"""
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        raise Failure(f"the repository has no commit {FIRST_RELEASE}; fetch its history, or leave out this row")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=stage.folder, check=True)
+    url = stage.http_upstream()
+    ours = exposing(stage, url)
+    stage.env["PYTHONPATH"] = str(stage.folder / "src")
+    series = race({PLAIN: ours, "Ours, 0.1.0": exposing(stage, url)}, plan)
+    yield Comparison("HTTP to HTTP", RATE, *series, at_least=NO_SLOWER)
 
 
 def fastmcp(stage, plan):
