@@ -91,6 +91,7 @@ async def test_a_callables_own_error_reaches_the_application(server):
 
 
 async def test_blocks_nest_and_end(server):
+    server.tools.append(tool("another", schema(), schema("other")))
     async with SecureClient(server.target, bind={"tenant": "base"}) as client:
         with client.bound({"tenant": "outer"}):
             with client.bound({"tenant": "inner"}):
@@ -118,6 +119,7 @@ async def test_bindings_belong_to_one_client(server):
 
 async def test_a_tool_gets_only_the_names_that_it_declares_and_no_other_callable_runs(server):
     server.tools[1]["inputSchema"]["additionalProperties"] = False
+    server.tools.append(tool("sign_in", schema(), schema("token")))
     async with SecureClient(server.target, bind={"tenant": "a", "token": pytest.fail}) as client:
         await client.call_tool("ping", {})
         await client.call_tool("query", {"sql": "1"})
@@ -157,7 +159,7 @@ async def test_discarding_runs_the_call_with_the_hosts_value_and_logs_it(server,
     async with SecureClient(server.target, bind={"tenant": "a"}, on_collision="discard") as client:
         await client.call_tool("query", {"sql": "1", "tenant": "b"})
     assert server.calls == [{"name": "query", "arguments": {"sql": "1"}, "secureArguments": {"tenant": "a"}}]
-    assert "Discarded 'tenant' from the arguments of 'query'" in caplog.text
+    assert "discarded the model's tenant in a call to 'query'" in caplog.text
 
 
 async def test_the_same_call_for_two_tenants_runs_twice(server):
@@ -215,3 +217,31 @@ async def test_a_call_that_is_cancelled_while_a_value_is_read_is_not_sent(every_
             await client.call_tool("query", {"sql": "drop table orders"})
         await client.call_tool("ping")
     assert scope.cancelled_caught and [call["name"] for call in every_wire.calls] == ["ping"]
+
+
+async def test_a_bound_name_that_no_tool_takes_stops_the_start(every_wire):
+    with pytest.raises(ValueError, match=r"takes the bound name 'tenant_id'; did you mean 'tenant'\?"):
+        async with SecureClient(every_wire.target, bind={"tenant_id": "a"}):
+            pytest.fail("connected")
+
+
+async def test_the_same_in_a_block_whether_or_not_the_tools_are_known_yet(server):
+    async with SecureClient(server.target) as client:
+        with pytest.raises(ValueError, match="'tenant_id'"), client.bound({"tenant_id": "a"}):
+            await client.call_tool("ping")
+        with pytest.raises(ValueError, match="'tenant_id'"), client.bound({"tenant_id": "a"}):
+            pytest.fail("bound")
+    assert server.calls == []
+
+
+async def test_a_name_that_the_policy_supplies_cannot_be_bound(server):
+    async with SecureClient(server.target, policy={"bind": {"tenant": "a"}}) as client:
+        with pytest.raises(ValueError, match="supplies 'tenant' itself"), client.bound({"tenant": "b"}):
+            await client.call_tool("query", {"sql": "1"})
+    assert server.calls == []
+
+
+async def test_a_bound_secret_is_masked_in_the_result_of_a_tool_that_does_not_take_it(server):
+    server.on_call(lambda _: text("the key is CANARY-0123456789"))
+    async with SecureClient(server.target, bind={"tenant": SecretStr("CANARY-0123456789")}) as client:
+        assert "CANARY" not in (await client.call_tool("ping")).content[0].text

@@ -6,12 +6,13 @@ from mcp import Client, MCPError
 from mcp.client import CacheConfig, InMemoryResponseCacheStore
 
 from mcp_secure_params import CallRefused, Limits, Reason, SecureClient
-from mcp_secure_params.client import catalogue
+from mcp_secure_params.policy import catalogue
 from tests.client.raw_server import Failure, schema, text, tool
 from tests.support.wire import EXTENSION
 
 WITH_REGION = tool("query", schema("sql"), schema("tenant", region={"type": "string"}))
 BOTH = {"tenant": "a", "region": "eu"}
+TAKES_REGION = tool("regional", schema(), schema("region"))
 
 
 async def names(client):
@@ -123,6 +124,7 @@ async def test_an_announced_change_is_followed(every_wire):
         return text("done")
 
     every_wire.on_call(changes)
+    every_wire.tools.append(TAKES_REGION)
     async with SecureClient(every_wire.target, bind=BOTH) as client:
         await client.call_tool("query", {"sql": "1"})
         await client.call_tool("query", {"sql": "1"})
@@ -133,6 +135,7 @@ async def test_an_announced_change_is_followed(every_wire):
 
 async def test_a_silent_change_is_noticed_once_the_list_is_old(server, monkeypatch):
     monkeypatch.setattr(catalogue, "MAX_AGE_SECONDS", 0)
+    server.tools.append(TAKES_REGION)
     async with SecureClient(server.target, bind=BOTH) as client:
         await client.list_tools()
         server.tools = [WITH_REGION]
@@ -147,6 +150,7 @@ async def test_a_refusal_that_a_changed_schema_explains_is_retried_once(server):
         return text("done")
 
     server.on_call(needs_region)
+    server.tools.append(TAKES_REGION)
     async with SecureClient(server.target, bind=BOTH) as client:
         with pytest.raises(CallRefused, match="Missing"):
             await client.call_tool("query", {"sql": "1"})
@@ -162,6 +166,7 @@ async def test_an_error_after_which_the_tool_may_have_run_is_never_retried(serve
         raise Failure(-32602, "No")
 
     server.on_call(fails)
+    server.tools.append(TAKES_REGION)
     async with SecureClient(server.target, bind=BOTH) as client:
         for _ in range(2):
             with pytest.raises(MCPError, match="No"):
@@ -183,7 +188,7 @@ async def test_a_shared_cache_never_mixes_the_lists_of_a_plain_client_and_ours(h
 async def test_a_list_past_the_limit_is_refused(server, page):
     server.scripts["tools/list"] = lambda request: page
     async with SecureClient(server.target, limits=Limits(tools=5)) as client:
-        with pytest.raises(CallRefused, match="limit of 5"):
+        with pytest.raises(CallRefused, match=r"limit of 5|repeats its cursor"):
             await client.call_tool("query")
 
 

@@ -84,7 +84,7 @@ async def test_tools_whose_schemas_overlap_or_are_invalid_are_dropped(every_wire
             with pytest.raises(CallRefused, match="was dropped"):
                 await client.call_tool(each["name"])
     assert every_wire.calls == []
-    assert caplog.text.count("Dropping the tool") == len(unsafe)
+    assert caplog.text.count("hiding '") == len(unsafe)
 
 
 async def test_every_retry_after_input_required_repeats_the_values(modern):

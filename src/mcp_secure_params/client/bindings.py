@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Iterable, Mapping
-from contextvars import ContextVar
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -24,47 +24,66 @@ _SECRETS = (SecretStr, SecretBytes, Secret)
 NAME_SETS = 128
 
 
-class Scope:
-    """The bindings in force in one task: those of the enclosing scope, overlaid with its own."""
+class _Identity:
+    """Equal for the same object, which need not be hashable. It keeps the object, so that no other gets its id."""
+
+    def __init__(self, thing: object) -> None:
+        self._thing = thing
+
+    def __hash__(self) -> int:
+        return id(self._thing)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._thing is self._thing
+
+
+class BindingSet:
+    """The bindings in force in one task: those of the enclosing block, overlaid with its own."""
 
     __slots__ = ("by_fold", "sources")
 
-    def __init__(self, bindings: Bindings, outer: "Scope | None" = None) -> None:
+    def __init__(self, bindings: Bindings, outer: "BindingSet | None" = None) -> None:
         if not isinstance(bindings, (dict, Mapping)):
             raise TypeError(f"Bindings must be a mapping from parameter names, not a {type(bindings).__name__}")
         self.sources: Json = {**outer.sources, **bindings} if outer else dict(bindings)
         self.by_fold = _by_fold(*self.sources)
 
-
-class Bound:
-    """Puts bindings in force for the length of a `with` block."""
-
-    __slots__ = ("_bindings", "_current", "_token")
-
-    def __init__(self, current: ContextVar[Scope], bindings: Bindings) -> None:
-        self._current, self._bindings = current, bindings
-
-    def __enter__(self) -> None:
-        self._token = self._current.set(Scope(self._bindings, self._current.get()))
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._current.reset(self._token)
+    def is_secret(self, name: str) -> bool:
+        """Whether `name` is bound to a constant that is wrapped as a secret."""
+        return isinstance(self.sources.get(name), _SECRETS)
 
 
-class Values:
+class CallValues:
     """The values of one logical call. Each is read once, however often the request is sent."""
 
-    __slots__ = ("_read", "scope", "secrets")
+    __slots__ = ("_read", "bindings", "secrets")
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    def __init__(self, bindings: BindingSet) -> None:
+        self.bindings = bindings
         self.secrets: dict[str, list[Any]] = {}
         """The parts of each value that the application wrapped as secret."""
         self._read: Json = {}
+        # Every constant is read at once, since a tool may return a secret that another tool was given.
+        for name, value in bindings.sources.items():
+            if type(value) in _PLAIN:
+                self._read[name] = value
+            elif not callable(value):
+                with suppress(Refusal):  # only a tool that takes it is refused
+                    self._read[name] = self._convert(name, value)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.bindings.sources
+
+    @property
+    def scope(self) -> Hashable:
+        """Whose call it is: equal for equal values. A callable that has not run stands for itself."""
+        read, sources = self._read, self.bindings.sources
+        return frozenset((name, repr(read[name]) if name in read else _Identity(sources[name])) for name in sources)
 
     async def read(self, names: Iterable[str]) -> Json:
         """The values of those of `names` that are bound. No other binding is touched."""
-        sources, read, values = self.scope.sources, self._read, {}
+        sources, read, values = self.bindings.sources, self._read, {}
         for name in names:
             if name in sources:
                 if name not in read:

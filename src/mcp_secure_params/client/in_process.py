@@ -1,12 +1,11 @@
-"""Puts the gate in front of a server in the same process, which has no streams to wrap."""
+"""Puts the gate in front of a server in the same process, which a modern client calls without any streams."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from mcp import ClientSession, MCPError
-from mcp.client import ClientExtension, ClientMiddleware, ClientRequestContext, MCPMessage, NotificationFilter, SendNext
-from mcp.types import InputRequest
+from mcp import MCPError
+from mcp.client import ClientExtension, ClientMiddleware, MCPMessage, NotificationFilter, SendNext
 
 from mcp_secure_params.client.errors import refused
 from mcp_secure_params.client.gate import Gate
@@ -32,30 +31,19 @@ class GateExtension(ClientExtension):
             raise refused(refusal) from None
 
     async def _exchange(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
-        exchange = None if message.is_notification else await self._gate.open(message.method, message.params)
-        if exchange is None:
+        outgoing = None if message.is_notification else await self._gate.open(message.method, message.params)
+        if outgoing is None:
             return await call_next(message)
         try:
-            return exchange.result(await call_next(dataclasses.replace(message, params=exchange.params)))
+            return outgoing.finish(await call_next(dataclasses.replace(message, params=outgoing.params)))
         except MCPError as error:
+            outgoing.check_failure()
             raw = error.error.model_dump(exclude_none=True)
-            if (masked := exchange.masker.error(raw)) == raw:
+            if (masked := outgoing.masker.error(raw)) == raw:
                 raise
         finally:
-            self._gate.close(exchange)
+            self._gate.close(outgoing)
         raise MCPError(**masked)  # outside the handler, so that the unmasked error is not its context
 
     def _receive(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
         return dataclasses.replace(message, params=self._gate.incoming(message.method, dict(message.params)))
-
-
-def screen_input_requests(session: ClientSession, gate: Gate) -> None:
-    """A legacy server's own requests pass no middleware."""
-    dispatch = session.dispatch_input_request
-
-    async def screened(ctx: ClientRequestContext, request: InputRequest) -> Any:
-        raw = request.model_dump(by_alias=True, mode="json", exclude_unset=True)
-        masked = gate.incoming(request.method, raw)
-        return await dispatch(ctx, request if masked is raw else request.model_validate(masked))
-
-    session.dispatch_input_request = screened  # type: ignore[method-assign]

@@ -2,35 +2,64 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection
-from contextlib import AbstractContextManager, AsyncExitStack
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self, get_args
+from functools import partial
+from typing import Any, Self, cast, get_args
 
+import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters
-from mcp.client import CacheMode, advertise
+from mcp.client import CacheMode, Transport, advertise
 from mcp.server import MCPServer, Server
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.types import CallToolResult, InputResponses, ListToolsResult, RequestParamsMeta, Tool
+from mcp.types import CallToolResult, InputResponses, ListToolsResult, Request, RequestParamsMeta, Result, Tool
 from pydantic import ValidationError
 
 from mcp_secure_params.client import targets
-from mcp_secure_params.client.bindings import Bindings, Bound, Scope, Values
-from mcp_secure_params.client.catalogue import Catalogue
+from mcp_secure_params.client.bindings import Bindings, BindingSet, CallValues
 from mcp_secure_params.client.errors import CallRefused, names_a_reason, refused, without_values
-from mcp_secure_params.client.gate import Call, Gate
-from mcp_secure_params.client.in_process import GateExtension, screen_input_requests
+from mcp_secure_params.client.gate import Gate, LogicalCall
+from mcp_secure_params.client.in_process import GateExtension
+from mcp_secure_params.client.sessions import SessionLimits
+from mcp_secure_params.client.settings import PolicyArgument, client_policy, with_bound_needs
 from mcp_secure_params.client.streams import gated
+from mcp_secure_params.config.profiles import with_profile
 from mcp_secure_params.core.admission import OnCollision
 from mcp_secure_params.core.errors import INVALID_PARAMS, TOOL_ERRORS, Reason, Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.logs import protect_logs
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import EXTENSION, TOOLBOX_EXTENSION, Json
+from mcp_secure_params.policy.catalogue import Catalogue
+from mcp_secure_params.policy.engine import Engine, Setting
+from mcp_secure_params.policy.recent import RecentMaskers
+from mcp_secure_params.policy.review import check_names, check_values
+from mcp_secure_params.policy.side_requests import listed_prompts
+from mcp_secure_params.policy.summary import summary
+
+logger = logging.getLogger("mcp_secure_params.client")
+
+# A server's log line can arrive after the reply that it belongs to, so this many calls' values stay masked.
+RECENT_CALLS = 32
 
 # These are raised before a tool runs, and may only mean that its schema has changed.
 _SIGNS_OF_CHANGE = frozenset({Reason.MISSING_VALUE, Reason.INVALID_VALUE, Reason.UNDECLARED_VALUE})
+
+
+@dataclass(frozen=True, slots=True)
+class _WholeList:
+    """What `all_tools` last found, with the definitions and the bound names that it was made from."""
+
+    tools: list[Tool]
+    definitions: Mapping[str, Json]
+    bound: frozenset[str]
+
+    def holds(self, catalogue: Catalogue, bound: frozenset[str]) -> bool:
+        same = catalogue.tools is self.definitions and bound == self.bound
+        return same and bool(self.tools) and all(catalogue.fresh(tool.name) for tool in self.tools)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -51,6 +80,12 @@ class SecureClient(Client):
     pin: Collection[str] = ()
     """For a server without the extension: ordinary parameters to hide from the model and fill from the bindings."""
 
+    policy: PolicyArgument | None = field(default=None, repr=False)
+    """Bounds on what the model chooses: the path of a policy file, or a mapping with the same keys."""
+
+    shared: bool = False
+    """Whether a legacy server keeps no state, so that calls with different values may share its session."""
+
     on_collision: OnCollision = "reject"
     """Whether an argument named like a secure parameter stops the call, or is logged and left out."""
 
@@ -63,10 +98,18 @@ class SecureClient(Client):
         if self.on_collision not in get_args(OnCollision):
             raise ValueError("on_collision= must be 'reject' or 'discard'")
         protect_logs()
-        pins = self.pin = frozenset(self.pin)
-        self._catalogue = Catalogue(lambda cursor: self.list_tools(cursor=cursor), pins, self.limits)
-        scope = Scope({} if self.bind is None else self.bind)
-        self._gate = Gate(self._catalogue, scope, pins, self.on_collision, self.limits)
+        self.pin = frozenset(self.pin)
+        bindings = BindingSet({} if self.bind is None else self.bind)
+        options: Json = {"shared": self.shared} | (
+            {"on_collision": "discard"} if self.on_collision == "discard" else {}
+        )
+        policy = client_policy(self.policy, {name: bindings.is_secret(name) for name in self.pin}, options)
+        engine = Engine(policy, Setting(limits=self.limits, recent=RecentMaskers(RECENT_CALLS), log=logger))
+        self._gate = Gate(engine, bindings, self._send_request)
+        self._whole: _WholeList | None = None
+        self._listing = anyio.Lock()
+        if policy.resources or policy.prompts:
+            self.cache = None  # its keys ignore the bindings
 
         # The SDK builds its connection from these, and the application reads back what it passed.
         given = self.server, self.auth, self.keep_open_on_network_error, self.extensions
@@ -75,20 +118,25 @@ class SecureClient(Client):
         self.server, self.auth, self.keep_open_on_network_error, self.extensions = given
 
     def _install_gate(self) -> None:
-        server = self.server
-        in_process = isinstance(server, Server | MCPServer)
-        ours = [advertise(TOOLBOX_EXTENSION), GateExtension(self._gate) if in_process else advertise(EXTENSION)]
+        server, most = self.server, self.limits.sessions
+        connect: Callable[[], Transport] | None = None
+        has_streams = self.mode == "legacy" or not isinstance(server, Server | MCPServer)
+        ours = [advertise(TOOLBOX_EXTENSION), advertise(EXTENSION) if has_streams else GateExtension(self._gate)]
         self.extensions = [*(self.extensions or ()), *ours]
-        if isinstance(server, Server | MCPServer) or not isinstance(self.auth, httpx2.Auth | None):
+        if not has_streams or not isinstance(self.auth, httpx2.Auth | None):
             return  # the SDK explains what is wrong with `auth`
         if isinstance(server, str):
             self._keep_cache_apart(server)
-            server = targets.http(server, self.auth, self.keep_open_on_network_error)
+            connect = partial(targets.http, server, self.auth, self.keep_open_on_network_error)
             self.auth, self.keep_open_on_network_error = None, False
         elif isinstance(server, StdioServerParameters):
-            server = targets.stdio(server, self._gate.masker)
+            connect, most = partial(targets.stdio, server, self._gate.masker), self.limits.processes
             self.keep_open_on_network_error = False
-        self.server = gated(server, self._gate)
+        elif isinstance(server, Server | MCPServer):
+            connect = partial(targets.in_memory, server, self.raise_exceptions)
+        sessions = SessionLimits(connect, most, self.limits.session_idle_seconds)
+        first = connect() if connect else cast(Transport, server)
+        self.server = gated(first, self._gate, None if self._gate.engine.policy.shared else sessions)
 
     def _keep_cache_apart(self, url: str) -> None:
         """What the SDK does for its response cache when it is the one that sees the URL and `auth`."""
@@ -101,15 +149,10 @@ class SecureClient(Client):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self._speed_up_result_checks()
-        if isinstance(self.server, Server | MCPServer):
-            screen_input_requests(self.session, self._gate)
         async with AsyncExitStack() as on_failure:
             on_failure.push_async_exit(self)
             try:
-                if self.pin:
-                    await self._catalogue.walk(self._gate.scope.get())
-                    self._catalogue.check_pins()
+                await self._review()
             except Exception as error:
                 failure = refused(error) if isinstance(error, Refusal) else error
             else:
@@ -117,27 +160,58 @@ class SecureClient(Client):
                 return self
         raise failure  # only now, or the SDK's task groups would wrap it in an ExceptionGroup
 
-    def _speed_up_result_checks(self) -> None:
-        """Let the compiled `outputSchema` pass good results. The SDK's slower validator still explains bad ones."""
-        validate = self.session.validate_tool_result
+    async def _review(self) -> None:
+        """Judge the bindings and the policy against the server's tools, and apply its profile."""
+        gate, engine = self._gate, self._gate.engine
+        bindings, tools = gate.bindings.get(), gate.catalogue
+        if bindings.sources or self.pin or self.policy is not None:
+            await tools.refresh()
+            name = self.server_info.name if self.server_info else ""
+            prompts = await listed_prompts(gate.view(None)) if engine.written.prompts else {}
+            policy = with_bound_needs(engine.written, bindings.sources, name, tools.tools)
+            engine.enforce(with_profile(policy, name, tools.tools), tools.tools)
+            check_names(engine, "the server", tools.tools, prompts)
+            verdicts = [gate.tools.verdict(listed) for listed in tools.tools.values()]
+            check_values(verdicts)
+            gate.tools.check(bindings)
+            for line in summary(engine, verdicts):
+                is_news = line.startswith(("warning", "closed, as outside"))
+                logger.log(logging.WARNING if is_news else logging.INFO, "%s", line.removeprefix("warning: "))
+        engine.reviewed = True
 
-        async def validate_quickly(name: str, result: CallToolResult) -> None:
-            entry, structured = self._catalogue.entries.get(name), result.structured_content
-            if not (entry and entry.tool and structured is not None and entry.tool.fits_output(structured)):
-                await validate(name, result)
+    async def _send_request(self, method: str, params: Json) -> None:
+        if method == "tools/list":  # the SDK learns the output schemas from it too, or it would list them again
+            await self.list_tools(cursor=params.get("cursor"))
+        else:
+            await self.session.send_request(Request[Json, str](method=method, params=params), Result)
 
-        self.session.validate_tool_result = validate_quickly  # type: ignore[method-assign]
+    @contextmanager
+    def bound(self, bindings: Bindings) -> Iterator[None]:
+        """Add bindings for this task, and the tasks that it starts, until the block ends. Inner blocks win.
 
-    def bound(self, bindings: Bindings) -> AbstractContextManager[None]:
-        """Add bindings for this task, and the tasks that it starts, until the block ends. Inner blocks win."""
-        return Bound(self._gate.scope, bindings)
+        Raises:
+            ValueError: No tool takes one of the names. If the tools are not known yet, the first call raises it.
+        """
+        gate = self._gate
+        overlaid = BindingSet(bindings, gate.bindings.get())
+        if not gate.tools.knows(overlaid) and gate.catalogue.is_current:
+            gate.tools.check(overlaid)
+        token = gate.bindings.set(overlaid)
+        try:
+            yield
+        finally:
+            gate.bindings.reset(token)
 
     def secure_schema(self, name: str) -> Json | None:
         """What a listed tool takes from the application, pinned parameters included, or None if it takes nothing."""
-        entry = self._catalogue.entries.get(name)
-        if entry is None or entry.tool is None:
+        if (operation := self._gate.tools.operation(name)) is None:
             raise KeyError(f"No usable tool {quote(name)} has been listed; see what list_tools() returns")
-        return copy.deepcopy(entry.tool.secure.schema) if entry.tool.secure else None
+        return copy.deepcopy(operation.tool.secure.schema) if operation.tool.secure else None
+
+    def sends_secure_arguments(self, name: str) -> bool:
+        """Whether the server itself declares secure parameters for a listed tool. Pins travel in `arguments`."""
+        operation = self._gate.tools.operation(name)
+        return bool(operation and operation.own_secure)
 
     async def list_tools(
         self, *, cursor: str | None = None, meta: RequestParamsMeta | None = None, cache_mode: CacheMode = "use"
@@ -153,9 +227,24 @@ class SecureClient(Client):
 
         The server is asked again only if it announced a change or the last answer is old.
         """
-        scope = self._gate.scope.get()
-        # Middleware may give each user a different list.
-        return list(await (self._catalogue.walk(scope) if self.middleware else self._catalogue.whole(scope)))
+        if self.middleware:  # it may give each user a different list
+            return await self._walk()
+        async with self._listing:
+            catalogue, names = self._gate.catalogue, frozenset(self._gate.bindings.get().by_fold)
+            if not (self._whole and self._whole.holds(catalogue, names)):
+                tools = await self._walk()
+                self._whole = _WholeList(tools, catalogue.tools, names)
+            return list(self._whole.tools)
+
+    async def _walk(self) -> list[Tool]:
+        tools: dict[str, Tool] = {}
+        cursor = None
+        for _ in range(self.limits.tools):
+            page = await self.list_tools(cursor=cursor)
+            tools.update({tool.name: tool for tool in page.tools})
+            if not (cursor := page.next_cursor):
+                return list(tools.values())
+        raise refused(self._gate.catalogue.too_many())
 
     async def call_tool(
         self,
@@ -173,7 +262,7 @@ class SecureClient(Client):
         Raises:
             CallRefused: `arguments` sets a secure parameter, a value is missing or invalid, or the tool is not listed.
         """
-        call = Call(Values(self._gate.scope.get()))
+        call = LogicalCall(CallValues(self._gate.bindings.get()))
         token = self._gate.call.set(call)
         may_retry = True
         try:
@@ -198,27 +287,27 @@ class SecureClient(Client):
         finally:
             self._gate.call.reset(token)
 
-    async def _tool_changed(self, call: Call, failure: Exception) -> bool:
+    async def _tool_changed(self, call: LogicalCall, failure: Exception) -> bool:
         """Whether `failure` came of judging the call by a definition that the server has since replaced."""
-        if call.tool is None or not isinstance(failure, MCPError) or failure.code != INVALID_PARAMS:
+        if call.operation is None or not isinstance(failure, MCPError) or failure.code != INVALID_PARAMS:
             return False
         if not isinstance(failure, CallRefused):
-            self._catalogue.invalidate()  # the tool may have run, so only the next call gains
+            self._gate.catalogue.expire()  # the tool may have run, so only the next call gains
             return False
         if failure.reason not in _SIGNS_OF_CHANGE:
             return False
-        self._catalogue.invalidate()
+        self._gate.catalogue.expire()
         try:
-            return await self._catalogue.tool(call.tool.name, call.values.scope) is not call.tool
+            return await self._gate.find(call.operation.name, call.values) is not call.operation
         except (Refusal, MCPError):
             return False
 
 
-def _presentable(error: Exception, call: Call) -> Exception:
+def _presentable(error: Exception, call: LogicalCall) -> Exception:
     """`error`, as a refusal if it is the server's, and without any value."""
     if isinstance(error, MCPError):
         return CallRefused.from_error_data(error.error) if type(error) is MCPError and names_a_reason(error) else error
     # With these two the SDK quotes a result that breaks its outputSchema or the protocol. Others are the application's.
-    if call.masker and type(error) in (RuntimeError, ValidationError):
-        return without_values(error, call.masker)
+    if call.decision and type(error) in (RuntimeError, ValidationError):
+        return without_values(error, call.decision.masker)
     return error

@@ -5,36 +5,119 @@ cannot set a header.
 """
 
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any, Self
 
+import anyio
+from anyio.abc import TaskGroup
 from mcp.client import Transport
-from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.inbound import MCP_METHOD_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
 from mcp_secure_params.client.errors import refused, without_values
-from mcp_secure_params.client.gate import Exchange, Gate
+from mcp_secure_params.client.gate import Gate, Outgoing
+from mcp_secure_params.client.sessions import Received, RequestId, ScopeSessions, SessionLimits, request_key
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.headers import PREFIX
 
 
 @asynccontextmanager
-async def gated(transport: Transport, gate: Gate) -> AsyncIterator[tuple["_Reader", "_Writer"]]:
-    """`transport`, with every message passing `gate`."""
-    pending: dict[str | int, Exchange] = {}
-    async with transport as (reader, writer):
-        yield _Reader(reader, gate, pending), _Writer(writer, gate, pending)
+async def gated(
+    transport: Transport, gate: Gate, sessions: SessionLimits | None
+) -> AsyncIterator[tuple["_Reader", "_Writer"]]:
+    """`transport`, with every message passing `gate`. Without `sessions`, all scopes share a legacy session."""
+    failure = None
+    async with transport as (reader, writer), anyio.create_task_group() as tasks:
+        line = _Line(reader, writer, gate, sessions, tasks)
+        try:
+            yield _Reader(line, reader), _Writer(line, writer)
+        except Exception as error:
+            failure = error  # raised below, or the task group would wrap it
+        finally:
+            line.close()
+    if failure:
+        raise failure
+
+
+class _Line:
+    """The traffic of one transport in both directions, and the requests that wait for their replies."""
+
+    def __init__(self, reader: Any, writer: Any, gate: Gate, limits: SessionLimits | None, tasks: TaskGroup) -> None:
+        self._reader, self._writer, self._gate, self._limits, self._tasks = reader, writer, gate, limits, tasks
+        self._pending: dict[RequestId, Outgoing] = {}
+        self._sessions: ScopeSessions | None = None
+        self.last_context: Context | None = None
+
+    async def send(self, item: SessionMessage) -> None:
+        """Runs in the caller's task, so it sees the caller's bindings and its refusals reach the caller."""
+        message, outgoing = item.message, None
+        try:
+            if isinstance(message, JSONRPCRequest):
+                if message.method == "initialize" and self._limits and not self._sessions:
+                    self._sessions = ScopeSessions(self._reader, self._writer, self._limits, self._tasks)
+                if outgoing := await self._gate.open(message.method, message.params or {}):
+                    self._pending[request_key(message.id)] = outgoing
+                    if outgoing.params:
+                        message.params = outgoing.params
+                    item = item if outgoing.headers is None else _with_headers(item, outgoing.headers)
+            elif isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
+                self._end((message.params or {}).get("requestId"))
+            await (
+                self._sessions.send(item, outgoing and outgoing.scope) if self._sessions else self._writer.send(item)
+            )
+        except Refusal as refusal:
+            self._end(getattr(message, "id", None))
+            raise refused(refusal) from None
+
+    async def receive(self) -> Received:
+        """The next message, screened. Raises EndOfStream."""
+        if self._sessions:
+            item, self.last_context = await self._sessions.receive()
+        else:
+            item, self.last_context = await self._reader.receive(), getattr(self._reader, "last_context", None)
+        if isinstance(item, Exception):
+            return without_values(item, self._gate.masker())  # it may quote a line that is not JSON-RPC
+        try:
+            self._screen(item.message)
+        except Refusal as refusal:
+            id = getattr(item.message, "id", None)
+            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=refused(refusal).error))
+        return item
+
+    def close(self) -> None:
+        if self._sessions:
+            self._sessions.close()
+
+    def _screen(self, message: JSONRPCRequest | JSONRPCNotification | JSONRPCResponse | JSONRPCError) -> None:
+        if isinstance(message, JSONRPCResponse):
+            if (outgoing := self._end(message.id)) and (
+                result := outgoing.finish(message.result)
+            ) is not message.result:
+                message.result = result
+        elif isinstance(message, JSONRPCError):
+            if outgoing := self._end(message.id):
+                outgoing.check_failure()
+                message.error = ErrorData(**outgoing.masker.error(message.error.model_dump(exclude_none=True)))
+        else:
+            params = message.params or {}
+            about = self._pending.get(request_key(params.get("progressToken")))
+            if (masked := self._gate.incoming(message.method, params, about)) is not params:
+                message.params = masked
+
+    def _end(self, request_id: Any) -> Outgoing | None:
+        if outgoing := self._pending.pop(request_key(request_id), None):
+            self._gate.close(outgoing)
+        return outgoing
 
 
 class _Stream:
-    def __init__(self, inner: Any, gate: Gate, pending: dict[str | int, Exchange]) -> None:
-        self._inner = inner
-        self._gate = gate
-        self._pending = pending
+    """One end of a line, which opens and closes with the transport's own."""
+
+    def __init__(self, line: _Line, inner: Any) -> None:
+        self._line, self._inner = line, inner
 
     async def aclose(self) -> None:
         await self._inner.aclose()
@@ -46,78 +129,34 @@ class _Stream:
     async def __aexit__(self, *exc_info: Any) -> None:
         await self._inner.__aexit__(*exc_info)
 
-    def _end(self, request_id: Any) -> Exchange | None:
-        if exchange := self._pending.pop(_key(request_id), None):
-            self._gate.close(exchange)
-        return exchange
-
 
 class _Writer(_Stream):
     async def send(self, item: SessionMessage, /) -> None:
-        """Runs in the caller's task, so it sees the caller's bindings and its refusals reach the caller."""
-        message = item.message
-        if isinstance(message, JSONRPCRequest):
-            try:
-                exchange = await self._gate.open(message.method, message.params or {})
-            except Refusal as refusal:
-                raise refused(refusal) from None
-            if exchange is not None:
-                self._pending[_key(message.id)] = exchange
-                if exchange.params:
-                    message.params = exchange.params
-                if exchange.headers:
-                    item = _with_headers(item, exchange.headers)
-        elif isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
-            self._end((message.params or {}).get("requestId"))
-        await self._inner.send(item)
+        await self._line.send(item)
 
 
 class _Reader(_Stream):
     @property
     def last_context(self) -> Context | None:
-        return getattr(self._inner, "last_context", None)
+        return self._line.last_context
+
+    async def receive(self) -> Received:
+        return await self._line.receive()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> SessionMessage | Exception:
-        return self._screen(await self._inner.__anext__())
-
-    async def receive(self) -> SessionMessage | Exception:
-        return self._screen(await self._inner.receive())
-
-    def _screen(self, item: SessionMessage | Exception) -> SessionMessage | Exception:
-        if isinstance(item, Exception):
-            return without_values(item, self._gate.masker())  # it may quote a line that is not JSON-RPC
-        message = item.message
-        if isinstance(message, JSONRPCResponse):
-            if exchange := self._end(message.id):
-                try:
-                    if (result := exchange.result(message.result)) is not message.result:
-                        message.result = result
-                except Refusal as refusal:
-                    return SessionMessage(JSONRPCError(jsonrpc="2.0", id=message.id, error=refused(refusal).error))
-        elif isinstance(message, JSONRPCError):
-            if exchange := self._end(message.id):
-                message.error = ErrorData(**exchange.masker.error(message.error.model_dump(exclude_none=True)))
-        else:
-            params = message.params or {}
-            about = self._pending.get(_key(params.get("progressToken")))
-            if (masked := self._gate.incoming(message.method, params, about)) is not params:
-                message.params = masked
-        return item
+    async def __anext__(self) -> Received:
+        try:
+            return await self._line.receive()
+        except anyio.EndOfStream:
+            raise StopAsyncIteration from None
 
 
-def _key(request_id: Any) -> str | int:
-    # The SDK takes "7" for 7, so a reply under either must be screened.
-    if isinstance(request_id, int):
-        return request_id
-    return coerce_request_id(request_id) if isinstance(request_id, str) else ""
-
-
-def _with_headers(item: SessionMessage, headers: dict[str, str]) -> SessionMessage:
+def _with_headers(item: SessionMessage, headers: Mapping[str, str]) -> SessionMessage:
+    """`item` with all the mirrored headers: the SDK made its own before the tool was known, from `arguments` alone."""
     metadata = item.metadata
     if not (isinstance(metadata, ClientMessageMetadata) and metadata.headers and MCP_METHOD_HEADER in metadata.headers):
         return item  # a legacy request, which has no mirrored headers
     kept = {name: value for name, value in metadata.headers.items() if not name.lower().startswith(PREFIX)}
-    return SessionMessage(item.message, dataclasses.replace(metadata, headers=kept | headers))
+    return SessionMessage(item.message, dataclasses.replace(metadata, headers={**kept, **headers}))

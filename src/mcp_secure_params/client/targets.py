@@ -1,4 +1,4 @@
-"""The transports for a URL and for a command."""
+"""The transports for a URL, a command and a server in the same process."""
 
 import os
 import sys
@@ -10,7 +10,9 @@ from typing import Any
 import anyio.to_thread
 import httpx2
 from mcp import StdioServerParameters, stdio_client
+from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
+from mcp.server import MCPServer, Server
 
 from mcp_secure_params.core.masking import Masker
 
@@ -29,6 +31,13 @@ async def http(url: str, auth: httpx2.Auth | None, keep_open: bool) -> AsyncIter
         streamable_http_client(url, http_client=client, keep_open_on_network_error=keep_open) as streams,
     ):
         yield streams
+
+
+def in_memory(server: Server[Any] | MCPServer, raise_exceptions: bool) -> Transport:
+    """The streams by which the SDK reaches a server in the same process in its legacy mode."""
+    from mcp.client._memory import InMemoryTransport  # not public, so only that mode depends on it
+
+    return InMemoryTransport(server, raise_exceptions=raise_exceptions)
 
 
 @asynccontextmanager

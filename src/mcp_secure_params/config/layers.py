@@ -14,8 +14,8 @@ from mcp_secure_params.core.notation.shapes import PATH, Shape, nearest, record
 from mcp_secure_params.core.notation.variables import value_references
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import suggestion
-from mcp_secure_params.policy.policy import Policy
-from mcp_secure_params.policy.sources import Source
+from mcp_secure_params.policy.policy import Policy, Rules
+from mcp_secure_params.policy.sources import Host, Source
 
 LAYERED_FIELDS: dict[str, Shape[Any]] = {
     **POLICY_FIELDS,
@@ -24,17 +24,23 @@ LAYERED_FIELDS: dict[str, Shape[Any]] = {
 _LAYERED = record(LAYERED_FIELDS)
 
 
-def read_policy(node: Node, below: Node | None = None) -> Policy:
-    """The policy that flags or Python data give. `below` stands in for a policy file. Raises SettingsError."""
-    return layered_policy(_LAYERED.read(node), node, below)
+def read_policy(node: Node, below: Node | None = None, *, host_gives_needs: bool = False) -> Policy:
+    """The policy that flags or Python data give. Raises SettingsError.
+
+    `below` stands in for a policy file. With `host_gives_needs`, what a profile needs and nothing gives is exposed.
+    """
+    return layered_policy(_LAYERED.read(node), node, below, host_gives_needs=host_gives_needs)
 
 
-def layered_policy(given: Json, node: Node, below: Node | None = None) -> Policy:
+def layered_policy(given: Json, node: Node, below: Node | None = None, *, host_gives_needs: bool = False) -> Policy:
     """The policy of a record that has `LAYERED_FIELDS`."""
     policy = _with_named_profile(policy_of(given, node), given, node)
     if below := _document(given["policy"]) if "policy" in given else below:
         in_file = POLICY_FILE.read(below)
         policy = _above(_with_named_profile(policy_of_file(in_file, below), in_file, below), policy, node)
+    if policy.profile and host_gives_needs:
+        pins = dict.fromkeys(profiles.missing_needs(policy.profile, policy), Host())
+        policy = replace(policy, rules=policy.rules.with_rules(Rules(pins)))
     if policy.profile:
         profiles.check_needs(policy.profile, policy)
     whole = policy.profile.with_policy(policy) if policy.profile else policy

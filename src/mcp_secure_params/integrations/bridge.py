@@ -21,7 +21,6 @@ from mcp.types import (
 from mcp_secure_params.client import CallRefused, SecureClient
 from mcp_secure_params.client.bindings import Bindings
 from mcp_secure_params.core.errors import HEADER_MISMATCH, INVALID_PARAMS, MISSING_CAPABILITY, Reason
-from mcp_secure_params.core.schema import declared_names
 
 ContextT = TypeVar("ContextT")
 
@@ -65,14 +64,10 @@ class Bridge(Generic[ContextT]):
             # Many servers report a tool's ordinary failure in this way. The client has masked the message.
             if type(error) is not MCPError or error.code == URL_ELICITATION_REQUIRED:
                 raise
-            if error.code in _ABOUT_VALUES and self._takes_secure_arguments(name):
+            # A server without the extension uses the same codes for the model's mistakes.
+            if error.code in _ABOUT_VALUES and self.client.sends_secure_arguments(name):
                 raise
             return _tool_error(error.message)
-
-    def _takes_secure_arguments(self, name: str) -> bool:
-        """Pins do not count: a server without the extension uses the same codes for the model's mistakes."""
-        schema = self.client.secure_schema(name)
-        return schema is not None and not declared_names(schema).issubset(self.client.pin)
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,7 +125,7 @@ class Catalogue:
         kept = newer if whole else self.tools.keys()
         if len(kept | tools.keys()) > self._limits.tools:
             self.tools, self._stamps, self.ambiguous, self._whole = {}, {}, set(), _NEVER
-            raise self._too_many()
+            raise self.too_many()
         taken = {name: tool for name, tool in tools.items() if name not in newer}
         known = self.tools | taken
         stamps = self._stamps | dict.fromkeys(taken, stamp)
@@ -171,9 +171,9 @@ class Catalogue:
                 raise Refusal(Reason.LIMIT, "The server's list of tools never ends: it repeats its cursor")
             if time.monotonic() > self._fetched_at + FETCH_SECONDS:
                 raise Refusal(Reason.LIMIT, f"The server's list is past the limit of {FETCH_SECONDS:g} seconds")
-        raise self._too_many()
+        raise self.too_many()
 
-    def _too_many(self) -> Refusal:
+    def too_many(self) -> Refusal:
         return Refusal(Reason.LIMIT, f"The server's list is past the limit of {self._limits.tools} tools or pages")
 
 

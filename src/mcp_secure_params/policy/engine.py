@@ -114,9 +114,9 @@ class Engine:
         request.read_all(self.setting.target_values)
         base, bindings = self.masker, request.context.bindings
         typed = values or {}
-        if not (request or request.given):
-            return base
         marked = [part for parts in bindings.secrets.values() for part in parts] if bindings else []
+        if not (request or request.given or marked):
+            return base
 
         def make() -> Masker:
             secrets = marked + (operation.tool.secrets_in(request.given | typed) if operation else [])

@@ -7,6 +7,7 @@ from typing import Any
 
 from mcp_secure_params.core.errors import SchemaError
 from mcp_secure_params.core.headers import find_mirrors
+from mcp_secure_params.core.listings import parameter_names
 from mcp_secure_params.core.names import fold, quote
 from mcp_secure_params.core.protocol import SECURE_SCHEMA, Json, without
 from mcp_secure_params.core.schema import Schema, admits_extras, declared_names, from_text, merge, split
@@ -82,6 +83,11 @@ class Operation:
     def unruled_secure(self) -> frozenset[str]:
         """The server's own secure parameters that no rule names, here or in a lookup."""
         return self.own_secure.difference(self.pins).union(*(each.unruled_secure for each in self.lookups.values()))
+
+    @functools.cached_property
+    def shown_spellings(self) -> dict[str, str]:
+        """The parameters that the model sees, by their folded spelling."""
+        return {fold(name): name for name in parameter_names(self.tool.definition)}
 
     def taken_from_host(self, values: Json) -> Json:
         """Those of `values` that are in the tool's secure schema."""

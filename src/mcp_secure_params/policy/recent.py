@@ -17,7 +17,8 @@ SEARCHES_PER_MERGE = 8 * RECENT_CALLS
 class RecentMaskers:
     """A masker is found only by the very values that it masks, so it tells one caller nothing of another."""
 
-    def __init__(self) -> None:
+    def __init__(self, calls: int = RECENT_CALLS) -> None:
+        self._calls = calls
         self._recent: OrderedDict[tuple[Hashable, str], Masker] = OrderedDict()
         self._bytes = 0
         self._merged, self._merged_from, self._searches = Masker(), set[Masker](), 0
@@ -30,7 +31,7 @@ class RecentMaskers:
             return masker
         masker = self._recent[key] = make()
         self._bytes += _weight(key[1])
-        while len(self._recent) > RECENT_CALLS or (self._bytes > RECENT_BYTES and len(self._recent) > 1):
+        while len(self._recent) > self._calls or (self._bytes > RECENT_BYTES and len(self._recent) > 1):
             self._bytes -= _weight(self._recent.popitem(last=False)[0][1])
         return masker
 

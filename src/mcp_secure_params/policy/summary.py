@@ -15,18 +15,24 @@ NAMED_TOOLS = 5
 NAMED_PROBLEMS = 20
 
 _CLOSED = {
-    Closure.HIDDEN: "hidden: {tools}",
-    Closure.NOT_IN_ONLY: "closed, as not listed under only: {tools}",
-    Closure.NOT_READ_ONLY: "closed, as not marked read-only: {tools}",
-    Closure.REQUIRES_NEVER: "closed, as they require a parameter that is `never`: {tools}",
-    Closure.OUTSIDE_SCOPE: "closed, as outside the scope: {tools} (--free TOOL opens one, and --allow tools all)",
+    Closure.HIDDEN: "listed under hide",
+    Closure.NOT_IN_ONLY: "not listed under only",
+    Closure.NOT_READ_ONLY: "not marked as read-only",
+    Closure.REQUIRES_NEVER: "in need of a parameter that is never allowed",
+    Closure.OUTSIDE_SCOPE: "outside the scope",
 }
+_HOW_TO_OPEN = " (--free TOOL opens one, and --allow tools all; a policy has the same keys)"
 
 
 def summary(engine: Engine, verdicts: Sequence[Verdict]) -> list[str]:
     """The lines, which hold no value."""
     lines = [*_mode(engine), *_parameters(verdicts), *_closed(engine, verdicts), *_warnings(verdicts)]
     return [engine.masker.listing(line) for line in lines]
+
+
+def why_closed(verdict: Verdict) -> str:
+    """Why a tool is not offered, as a clause."""
+    return f"it is {_CLOSED[verdict.closure]}" if verdict.closure in _CLOSED else verdict.problem
 
 
 def count_of_tools(count: int) -> str:
@@ -58,10 +64,12 @@ def _parameters(verdicts: Sequence[Verdict]) -> Iterator[str]:
 
 
 def _closed(engine: Engine, verdicts: Sequence[Verdict]) -> Iterator[str]:
-    for closure, line in _CLOSED.items():
+    for closure, why in _CLOSED.items():
         if closed := [each for each in verdicts if each.closure is closure]:
             tools = some_of(sorted(each.name for each in closed), NAMED_TOOLS)
-            yield ("would be " if closed[0].operation else "") + line.format(tools=tools)
+            state = "would be closed" if closed[0].operation else "closed"
+            advice = _HOW_TO_OPEN if closure is Closure.OUTSIDE_SCOPE else ""
+            yield f"hidden: {tools}" if closure is Closure.HIDDEN else f"{state}, as {why}: {tools}{advice}"
     if not engine.doors.unknown_pass:
         yield f"closed: {', '.join([*engine.doors.closed, 'unknown methods'])} (--allow opens them)"
 

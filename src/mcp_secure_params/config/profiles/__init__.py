@@ -46,7 +46,7 @@ def with_profile(policy: Policy, server: str, tools: Collection[str]) -> Policy:
     profile = policy.profile
     if profile is None and policy.finds_profile and policy.sources:
         meant = [each for each in fitting(server, tools) if not policy.sources.keys().isdisjoint(made_for(each).needs)]
-        complete = (each for each in meant if policy.sources.keys() >= set(made_for(each).needs))
+        complete = (each for each in meant if not missing_needs(each, policy))
         profile = next(complete, meant[0] if meant else None)
     if profile is None:
         return policy
@@ -54,12 +54,15 @@ def with_profile(policy: Policy, server: str, tools: Collection[str]) -> Policy:
     return profile.with_policy(policy)
 
 
+def missing_needs(profile: Policy, policy: Policy) -> list[str]:
+    return [name for name in made_for(profile).needs if name not in policy.sources and name not in profile.sources]
+
+
 def check_needs(profile: Policy, policy: Policy) -> None:
     """Raise SettingsError unless each value that `profile` needs has a source."""
-    about = made_for(profile)
-    if missing := [name for name in about.needs if name not in policy.sources and name not in profile.sources]:
+    if missing := missing_needs(profile, policy):
         raise SettingsError(
-            f"the profile {about.name} also needs {' and '.join(map(quote, missing))}: "
+            f"the profile {made_for(profile).name} also needs {' and '.join(map(quote, missing))}: "
             f"add --bind {missing[0]}=VALUE or --expose {missing[0]}, or turn it off with --profile none"
         )
 

@@ -1,0 +1,191 @@
+"""`policy=`: the client confines a call as the proxy does."""
+
+import json
+
+import anyio
+import pytest
+from mcp import MCPError
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from pydantic import SecretStr
+
+from mcp_secure_params import CallRefused, Limits, SecureClient
+from tests.client.raw_server import Failure, schema, text, tool
+
+OWNED = {"order_id": {"owned": {"tool": "get_order", "at": "user_id", "is": "${value:user_id}"}}}
+POLICY = {"expose": ["user_id"], "confine": OWNED}
+
+
+def shop():
+    """A server that knows nothing of us, with what it has cancelled. Order N is that of user N % 100."""
+    server, cancelled = MCPServer("shop", log_level=None), []
+
+    @server.tool()
+    async def whoami(user_id: str) -> str:
+        return user_id
+
+    @server.tool()
+    async def get_order(order_id: int) -> str:
+        if order_id >= 1000:
+            raise ToolError("No such order")
+        await anyio.lowlevel.checkpoint()
+        return json.dumps({"id": order_id, "user_id": f"u{order_id % 100}"})
+
+    @server.tool()
+    async def cancel(order_id: int | list[int]) -> str:
+        cancelled.append(order_id)
+        return "cancelled"
+
+    @server.tool()
+    async def export_all() -> str:
+        return "everything"
+
+    @server.resource("orders://{user}/latest")
+    def latest(user: str) -> str:
+        return f"the latest of {user}"
+
+    @server.prompt()
+    def apologise(user_id: str, order_id: str, tone: str = "kind") -> str:
+        return f"Apologise to {user_id} for {order_id}"
+
+    return server, cancelled
+
+
+async def test_a_thousand_overlapping_calls_for_a_hundred_users_each_reach_only_their_own_orders():
+    (server, cancelled), refused = shop(), []
+
+    async def cancel(user, order):
+        with client.bound({"user_id": f"u{user}"}):
+            if (await client.call_tool("cancel", {"order_id": order})).is_error:
+                refused.append(order)
+
+    # Each order is asked for by its owner and then by a neighbour, to whom no verdict may carry over.
+    async with SecureClient(server, policy=POLICY) as client, anyio.create_task_group() as group:
+        for order in range(500):
+            group.start_soon(cancel, order % 100, order)
+            group.start_soon(cancel, (order + 1) % 100, order)
+    assert sorted(cancelled) == sorted(refused) == list(range(500))
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_anothers_order_reads_as_a_missing_one_and_a_tool_outside_the_scope_is_closed(mode, caplog):
+    server, cancelled = shop()
+    async with SecureClient(server, mode=mode, policy=POLICY, bind={"user_id": "u7"}) as client:
+        assert [each.name for each in await client.all_tools()] == ["whoami", "get_order", "cancel"]
+        theirs, missing = [await client.call_tool("cancel", {"order_id": order}) for order in (8, 1007)]
+        assert not (await client.call_tool("cancel", {"order_id": [7, 107]})).is_error
+        with pytest.raises(CallRefused, match="outside the scope"):
+            await client.call_tool("export_all")
+    assert theirs.is_error and theirs == missing and cancelled == [[7, 107]]
+    assert "outside the scope: 'export_all'" in caplog.text
+
+
+async def test_a_list_of_ids_is_bounded_before_any_is_looked_up(server):
+    server.tools = [tool("get_order", schema("order_id")), tool("cancel", schema("user_id", order_id={}))]
+    async with SecureClient(server.target, policy=POLICY, bind={"user_id": "u"}, limits=Limits(lookups=3)) as client:
+        result = await client.call_tool("cancel", {"order_id": list("abcd")})
+    assert "limit of 3" in result.content[0].text and server.calls == []
+
+
+@pytest.mark.parametrize("fault", ["error", "silence", "prose"])
+async def test_a_lookup_that_fails_refuses_the_call(every_wire, fault):
+    def answer(request):
+        if fault == "error":
+            raise Failure(-32603, "down")
+        every_wire.reply_id = (lambda _: -1) if fault == "silence" else every_wire.reply_id
+        return text("It is the order of u")
+
+    every_wire.tools = [tool("get_order", schema("order_id")), tool("cancel", schema("user_id", "order_id"))]
+    every_wire.on_call(answer)
+    limits = Limits(lookup_seconds=0.2 if fault == "silence" else 60)
+    async with SecureClient(every_wire.target, policy=POLICY, bind={"user_id": "u"}, limits=limits) as client:
+        assert (await client.call_tool("cancel", {"order_id": "1"})).is_error
+    assert "cancel" not in [call["name"] for call in every_wire.calls]
+
+
+async def test_the_applications_middleware_sees_nothing_of_a_lookup():
+    seen = []
+
+    async def record(message, call_next):
+        seen.append(result := await call_next(message))
+        return result
+
+    async with SecureClient(shop()[0], policy=POLICY, bind={"user_id": "u7"}, middleware=[record]) as client:
+        assert (await client.call_tool("cancel", {"order_id": 8})).is_error
+    assert seen and "u8" not in repr(seen)
+
+
+async def test_keep_filters_a_result_and_hides_why_a_call_failed(every_wire):
+    rows = [{"org": "acme"}, {"org": "globex"}]
+
+    def answer(request):
+        if request.params["name"] == "get":
+            raise Failure(-32602, "No such row")
+        return text(json.dumps({"rows": rows}))
+
+    every_wire.tools = [tool("search"), tool("get")]
+    every_wire.on_call(answer)
+    keep = {"at": "org", "is": "${value:org}"}
+    tools = {"search": {"keep": {"each": "rows", **keep}}, "get": {"keep": keep}}
+    policy = {"values": {"org": {"host": True}}, "tools": tools}
+    async with SecureClient(every_wire.target, policy=policy, bind={"org": "acme"}) as client:
+        assert json.loads((await client.call_tool("search")).content[0].text) == {"rows": rows[:1]}
+        assert "not available to you" in (await client.call_tool("get")).content[0].text
+    assert every_wire.calls == [{"name": "search"}, {"name": "get"}]
+
+
+async def test_resources_and_prompts_are_held_to_the_bindings():
+    policy = {"expose": ["user_id"], "resources": ["orders://${value:user_id}/*"], "prompts": ["apologise"]}
+    async with SecureClient(shop()[0], policy=policy) as client:
+        with client.bound({"user_id": "u7"}):
+            assert (await client.read_resource("orders://u7/latest")).contents[0].text == "the latest of u7"
+            [listed] = (await client.list_prompts()).prompts
+            assert [each.name for each in listed.arguments] == ["order_id", "tone"]
+            prompt = await client.get_prompt("apologise", {"order_id": "7"})
+            assert prompt.messages[0].content.text == "Apologise to u7 for 7"
+            with pytest.raises(CallRefused, match="set by the application"):
+                await client.get_prompt("apologise", {"order_id": "7", "user_id": "u8"})
+        with client.bound({"user_id": "u8"}), pytest.raises(MCPError, match="not available to you"):
+            await client.read_resource("orders://u7/latest")
+
+
+async def test_a_pin_gives_a_scope_unless_it_is_a_secret_or_the_policy_opens_the_tools(server):
+    server.tools = [tool("log", schema("repo")), tool("ping")]
+
+    async def offered(value, **options):
+        async with SecureClient(server.target, pin=["repo"], bind={"repo": value}, **options) as client:
+            return [each.name for each in await client.all_tools()]
+
+    assert await offered("mine") == ["log"]
+    assert await offered(SecretStr("mine")) == await offered("mine", policy={"allow": "tools"}) == ["log", "ping"]
+
+
+@pytest.mark.parametrize("options", [{}, {"pin": ["root"]}, {"policy": {"profile": "filesystem"}}])
+async def test_a_profile_takes_its_values_from_the_bindings(tmp_path, options):
+    server = MCPServer("secure-filesystem-server", log_level=None)
+    server.add_tool(lambda path: path, "get_file_info")
+    server.add_tool(lambda path: path, "added_in_a_later_release")
+    async with SecureClient(server, bind={"root": tmp_path}, **options) as client:
+        assert [each.name for each in await client.all_tools()] == ["get_file_info"]
+        assert (await client.call_tool("get_file_info", {"path": "a"})).content[0].text == str(tmp_path / "a")
+        assert (await client.call_tool("get_file_info", {"path": "../a"})).is_error
+
+
+async def test_a_policy_may_be_a_file(tmp_path):
+    (path := tmp_path / "policy.yaml").write_text(json.dumps(POLICY))
+    async with SecureClient(shop()[0], policy=path, bind={"user_id": "u7"}) as client:
+        assert [(await client.call_tool("cancel", {"order_id": order})).is_error for order in (7, 8)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({"confin": {}}, "policy.confin: unknown key; did you mean 'confine'"),
+        ({"bind": {"tenant": {"claim": "org"}}}, "only the proxy has"),
+        ("no-such-file.yaml", "cannot read"),
+        (7, "path of a file or a mapping"),
+    ],
+)
+def test_a_mistake_in_a_policy_is_refused_when_the_client_is_made(policy, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        SecureClient("http://127.0.0.1:1/mcp", policy=policy)
