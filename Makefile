@@ -11,7 +11,7 @@ demo: .venv/.base
 test: lint
 	$(BIN)/pytest -m "not system"
 
-test-system: .venv/.dev .venv-atlassian/.installed tests/system/node_modules/.installed
+test-system: .venv/.dev .venv-atlassian/.installed .venv-conda/.installed tests/system/node_modules/.installed
 	$(BIN)/pytest -m system
 
 bench: .venv/.dev
@@ -45,6 +45,12 @@ $(BIN)/python:
 .venv-atlassian/.installed: tests/system/profiles/atlassian-requirements.txt
 	$(PYTHON) -m venv .venv-atlassian
 	.venv-atlassian/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+# Debian has no MongoDB.
+.venv-conda/.installed: tests/system/profiles/conda-requirements.txt
+	@command -v micromamba >/dev/null || { echo "Put micromamba on PATH: it installs mongod and kubectl." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-conda" --channel conda-forge --file $<
 	@touch $@
 
 .venv-node/bin/node:

@@ -150,7 +150,9 @@ class _Handler(BaseHTTPRequestHandler):
         is_text = isinstance(answer, str)
         content = (answer if is_text else json.dumps(answer)).encode()
         self.send_response(status)
-        self.send_header("content-type", "text/plain" if is_text else "application/json")
+        self.send_header(
+            "content-type", getattr(answer, "content_type", "text/plain") if is_text else "application/json"
+        )
         self.send_header("content-length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)
