@@ -11,9 +11,10 @@ from mcp_secure_params.proxy.service import SWEEP_SECONDS
 from tests.support.deployment import until
 from tests.support.issuer import Issuer
 from tests.support.limited import Limited
+from tests.support.listening import Listening
 from tests.support.notebook import Notebook, note
 from tests.support.processes import ROOT
-from tests.support.proxy import TRANSPORTS, scripted_command, through_proxy
+from tests.support.proxy import TRANSPORTS, scripted_command, scripted_server, through_proxy
 from tests.support.scripted import journal, seen
 from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, MODERN, TIMEOUT
 
@@ -139,3 +140,29 @@ def test_an_answer_finds_the_child_that_asked():
             assert question["params"]["message"] == f"A note for {tenant}?"
             answer = {"inputResponses": {key: {"content": {"text": tenant}}}, "requestState": result["requestState"]}
             assert json.loads(wire.call("note", {"text": "ask"}, {"tenant": tenant}, **answer).text) == [[tenant] * 2]
+
+
+def test_a_session_that_sets_a_log_level_moves_to_its_own_child_with_its_subscriptions():
+    with through_proxy("http", LEGACY, scripted_command(), "--allow", "resources") as wire, Listening(wire) as stream:
+        wire.request("resources/subscribe", {"uri": "a:b"})
+        shared = seen(wire.call("plain"))["pid"]
+        wire.request("logging/setLevel", {"level": "error"})
+        script = [["announce", "notifications/resources/updated", {"uri": "a:b"}]]
+        assert seen(wire.call("plain", {"script": script}))["pid"] != shared
+        assert stream.next("notifications/resources/updated") and len(journal(wire, "resources/subscribe")) == 1
+
+
+@pytest.mark.parametrize("up", TRANSPORTS)
+def test_what_a_server_logs_during_a_lookup_reaches_no_client(tmp_path, up):
+    def log(text):
+        return ["notify", "notifications/message", {"level": "error", "data": text}]
+
+    found = ["result", {"content": [], "structuredContent": {"owner": "me"}}]
+    owned = {"tool": "query", "at": "owner", "is": "me", "with": {"script": [log("looked up"), found]}}
+    rules = {"tools": {"query": {"confine": {"sql": {"owned": owned}}}}}
+    with (
+        scripted_server(up, "--era", "legacy") as target,
+        Limited(tmp_path, "stdio", target, LEGACY, rules=rules) as proxy,
+    ):
+        reply = proxy.wire.call("query", {"sql": "1", "script": [log("called")]})
+        assert seen(reply) and [each["params"]["data"] for each in reply.notifications] == ["called"]

@@ -1,8 +1,10 @@
 """A link to a server that fails: the failure stays with its request, and nothing learned from it lasts."""
 
 import asyncio
+import gc
 import json
 import threading
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -163,3 +165,16 @@ async def test_every_id_is_an_integer_of_its_own(client):
         await note(link, "a")
         ids = [each.message["id"] for each in server.seen if "id" in each.message]
         assert ids == list(range(1, 4))
+
+
+async def test_a_closed_link_is_freed_without_a_collection():
+    gc.disable()
+    try:
+        async with linked(LEGACY) as (link, _):
+            await link.catalogue.refresh()
+        freed = weakref.ref(link)
+        del link
+        await asyncio.sleep(0)
+        assert freed() is None
+    finally:
+        gc.enable()

@@ -27,7 +27,7 @@ class _Question:
 
 
 class _OpenCall:
-    """One call to the server, which one request after another waits for. It is that call's `Peer`."""
+    """The `Peer` of one call to the server, which one request after another waits for."""
 
     def __init__(self, request: Request, values: Json) -> None:
         self.request, self.values = request, values
@@ -63,7 +63,7 @@ class _OpenCall:
 
 
 class HeldCalls:
-    """It is also the `Peer` for what the server sends outside any call."""
+    """The calls on one link that are held open, and the `Peer` for what its server sends outside any call."""
 
     def __init__(self, in_flight: Callable[[], Iterable[Request]]) -> None:
         self._in_flight = in_flight

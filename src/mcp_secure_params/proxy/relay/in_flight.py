@@ -13,6 +13,8 @@ from mcp_secure_params.transport.messages import Message, error_response
 
 
 class InFlight:
+    """One service's requests that have no response yet."""
+
     def __init__(self) -> None:
         self._requests: set[Request] = set()
         self._by_caller: dict[str, int] = {}

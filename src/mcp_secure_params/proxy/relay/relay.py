@@ -97,6 +97,7 @@ class Relay:
         except (Exception, asyncio.CancelledError) as error:
             response = self._failed(request, call, error)
         finally:
+            current_origin.set(None)  # or the request and its task would hold each other until a collection
             self.in_flight.leave(request)
             if observers:
                 self._report(call, request, response, time.perf_counter() - started)
@@ -165,9 +166,10 @@ class Relay:
         offered = {**offered, "extensions": without(object_at(offered, "extensions"), *IDENTIFIERS)}
         capabilities = with_extensions(view.engine.doors.capabilities(offered), EXTENSION)
         result, info = view.masker.message([{**opened.result, "capabilities": capabilities}, opened.server_info])
-        if session is None:
+        if request.modern:
             hints = {"resultType": "complete", "supportedVersions": [MODERN], "ttlMs": 0, "cacheScope": "private"}
             return _result(with_meta(result | hints, {SERVER_INFO: info}))
+        assert session
         session.introduction = dataclasses.replace(
             session.introduction, version=min(session.introduction.version, opened.version)
         )

@@ -30,6 +30,8 @@ MAX_LIST_PAGES = 1000
 
 
 class Tasks:
+    """Serves the requests about tasks, each on the link where its call ran."""
+
     def __init__(self, links: Links, sealer: Sealer) -> None:
         self._links, self._sealer = links, sealer
 
