@@ -18,6 +18,7 @@ from tests.support.proxy import proxy_command
 pytestmark = pytest.mark.skipif(len(CORES) < 2, reason="the benchmark needs two cores")
 
 
+@pytest.mark.system
 def test_a_row_reports_verified_calls_of_both_products(tmp_path):
     options = ["--seconds", "0.05", "--rounds", "1", "--json", tmp_path / "out.json"]
     run = subprocess.run([sys.executable, "-m", "bench", "toolbox", *options], cwd=ROOT, capture_output=True, text=True)

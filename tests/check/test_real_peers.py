@@ -78,11 +78,13 @@ async def test_our_server_passes_over_stdio():
     }
 
 
+@pytest.mark.system
 async def test_our_fastmcp_server_passes_and_its_tasks_too(serve):
     url = serve(*SUBJECT, "fastmcp", "PORT")
     assert_published("SecureFastMCP", await judged(url), await judged(url, EXPORT))
 
 
+@pytest.mark.system
 async def test_our_proxy_passes_over_http_for_a_plain_server_and_for_one_with_tasks(serve):
     plain = serve(*PROXY, "--listen", "PORT", "--", *SUBJECT, "plain")
     with_tasks = serve(*PROXY, "--listen", "PORT", serve(*SUBJECT, "fastmcp", "PORT"))
@@ -109,12 +111,14 @@ async def test_our_clients_pass(column, script):
     assert_published(column, report)
 
 
+@pytest.mark.system
 async def test_the_page_has_the_results_of_the_real_toolbox_server(tmp_path):
     with toolbox_server(tmp_path) as url:
         report = await check_server(Url(url), Probe("orders", {"item": "anvil"}, {"tenant": "acme"}), TIMEOUT)
     assert_published(f"toolbox-server {report.peer.split()[1].partition('+')[0]}", report)
 
 
+@pytest.mark.system
 async def test_the_page_has_the_results_of_the_real_toolbox_client():
     report = await check_client([sys.executable, str(ROOT / "tests/check/toolbox_client.py")], TIMEOUT)
     assert_published(f"toolbox-core {report.peer.split()[1]}", report)

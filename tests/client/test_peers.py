@@ -6,6 +6,8 @@ from mcp_secure_params import CallRefused, SecureClient
 from tests.client.git_server import git_server, repository
 from tests.support.processes import toolbox_server
 
+pytestmark = pytest.mark.system
+
 
 async def test_a_secure_sqlite_tool_of_the_real_toolbox_needs_no_configuration(tmp_path):
     with toolbox_server(tmp_path) as url:

@@ -93,7 +93,6 @@ def test_a_task_that_asks_for_input_resumes_with_its_own_values(wire):
     assert poll(wire, task_id)["result"]["content"][0]["text"] == DONE
 
 
-@pytest.mark.system
 @pytest.mark.parametrize(("key", "outcome"), [("k" * 32, DONE), ("x" * 32, "made for another call")])
 def test_a_worker_in_another_process_opens_the_values_only_with_the_same_key(key, outcome, tmp_path):
     port, quiet = free_port(), subprocess.DEVNULL

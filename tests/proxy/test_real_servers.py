@@ -20,6 +20,8 @@ from tests.support.processes import ROOT, free_port, listening, program, toolbox
 from tests.support.proxy import http_proxy, through_proxy
 from tests.support.wire import ERAS, LEGACY, MODERN, connect
 
+pytestmark = pytest.mark.system
+
 FLEET = [sys.executable, "-m", "tests.server.fleet", "sdk"]
 TOKEN = "MARKER-token-5d1e"
 

@@ -13,6 +13,8 @@ from tests.support.processes import ROOT, free_port, listening
 from tests.support.proxy import TRANSPORTS, through_proxy
 from tests.support.wire import EXTENSION, LEGACY, MODERN
 
+pytestmark = pytest.mark.system
+
 SERVER = [sys.executable, "-I", str(ROOT / "tests/system/task_server.py")]
 TENANT, TOKEN = "MARKER-tenant-7f3a", "MARKER-token-91c4"
 DONE = f"worker: {TENANT[::-1]} with {MARKER}"

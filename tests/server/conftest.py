@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -53,10 +54,16 @@ class Fleet:
         return self._wires[key]
 
 
-@pytest.fixture(scope="session", params=["sdk", "fastmcp", "serve"])
-def fleet(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def fleet_of(tmp_path_factory):
+    """Gives the one Fleet of a framework, so that all test files share its processes."""
     with ExitStack() as stack:
-        yield Fleet(request.param, tmp_path_factory.mktemp("fleet") / "stderr", stack)
+        yield cache(lambda framework: Fleet(framework, tmp_path_factory.mktemp("fleet") / "stderr", stack))
+
+
+@pytest.fixture(params=["sdk", pytest.param("fastmcp", marks=pytest.mark.system), "serve"])
+def fleet(request, fleet_of):
+    return fleet_of(request.param)
 
 
 @pytest.fixture(params=["stdio", "http"])
