@@ -75,8 +75,10 @@ def _above(file: Policy, own: Policy, node: Node) -> Policy:
         return replace(own, profile=file)
     for name in sorted(own.sources.keys() & file.sources.keys()):
         raise node.error(f"{quote(name)} has a source in the policy file too; keep one of them")
-    for name in sorted(own.rules.confine.keys() & file.rules.pins.keys()):
-        raise node.error(f"{quote(name)} is pinned in the policy file, so it cannot be confined here")
+    beside = [(own.rules, file.rules), *((rules, file.rules_for(tool)) for tool, rules in own.tools.items())]
+    for own_rules, file_rules in beside:
+        for name in sorted(own_rules.confine.keys() & file_rules.pins.keys()):
+            raise node.error(f"{quote(name)} is pinned in the policy file, so it cannot be confined here")
     return file.with_policy(own)
 
 

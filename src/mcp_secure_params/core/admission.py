@@ -119,6 +119,11 @@ def _check_shape(tool: SecureTool, values: Any, limits: Limits) -> None:
         takes = ", ".join(map(quote, sorted(declared))) or "none"
         message = f"{SECURE_ARGUMENTS} has a key that {quote(tool.name)} does not declare; it takes {takes}"
         raise Refusal(Reason.UNDECLARED_VALUE, message)
+    check_size(values, limits)
+
+
+def check_size(values: Json, limits: Limits) -> None:
+    """Refuse a host's `values` unless they are JSON within the limits."""
     try:
         size = len(msgspec.json.encode(values))
     except (TypeError, ValueError, RecursionError):

@@ -44,7 +44,7 @@ class Decision:
             asking = self.masker.message(result)
             return self.round.seal(asking) if self.round else asking
         if self.starts_task(result):
-            return self.masker.task(result)
+            return self.finish_task(result)
         if self.narrow:
             result = self.narrow(result)
         return self.operation.tool.mask_result(result, self.masker) if self.operation else self.masker.listing(result)

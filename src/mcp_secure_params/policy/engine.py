@@ -162,7 +162,7 @@ class Engine:
             if name not in tools:
                 raise SchemaError(f"its lookup, {quote(name)}, is not among the server's tools")
             # It is ours and not the model's, so only pins apply. It asks in the same place as the call will act.
-            pins = {pin: rules.pins.get(pin, own) for pin, own in self.policy.rules_for(name).pins.items()}
+            pins = {**self.policy.rules_for(name).pins, **rules.pins}
             return Operation(tools[name], Rules(pins), self.sources, lookup)
 
         return Operation(listed, rules, self.sources, lookup, observe=self.policy.observe)

@@ -1,7 +1,7 @@
 """Judges the model's arguments by their confinements, and rewrites them to exactly what was checked."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,9 @@ from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import Schema, Validator
 from mcp_secure_params.policy.confinement import Confinement
 from mcp_secure_params.policy.paths import ParameterPath
-from mcp_secure_params.policy.results import json_or_text, to_json
-from mcp_secure_params.policy.rules.rule import OutOfBounds, Rule, Stage
-from mcp_secure_params.policy.templates import Values
+from mcp_secure_params.policy.results import found_in, json_or_text, to_json
+from mcp_secure_params.policy.rules.rule import Found, OutOfBounds, Rule, Stage
+from mcp_secure_params.policy.templates import Values, as_text
 
 # A list, an object, or a string that encodes one. At this size it takes up to a tenth of a second to judge.
 MAX_STRUCTURE_CHARACTERS = MIB // 4
@@ -42,89 +42,91 @@ class ConfinedParameter:
         stand_ins = (rule.in_place_of_absent for rule in self.confinement.rules)
         return next((each for each in stand_ins if each is not None), None)
 
+    @property
+    def is_always_sent(self) -> bool:
+        return self.confinement.required or self.in_place_of_absent is not None
+
 
 class Judge:
     """Judges the arguments of one call. To its rules, it is the `Call`."""
 
     def __init__(self, values: Values, call_tool: CallTool, most_lookups: int) -> None:
         self.values, self._call_tool, self._most_lookups = values, call_tool, most_lookups
-        self._looked_up: dict[tuple[str, str], Json | None] = {}
+        self._found: dict[tuple[str, str, str], Found] = {}
         self.parameter = ""
         self._rules: tuple[Rule, ...] = ()
-        self._seconds = 0.0
+        self._deadline = time.thread_time() + MAX_JUDGING_SECONDS
 
     def relative_paths(self, value: Any) -> list[str]:
         return [path for rule in self._rules if (path := rule.relative(value, self)) is not None]
 
-    async def look_up(self, tool: str, arguments: Json) -> Json | None:
-        if (key := (tool, repr(arguments))) not in self._looked_up:
-            self._check_lookups(len(self._looked_up) + 1)
-            self._looked_up[key] = await self._call_tool(tool, arguments)
-        return self._looked_up[key]
+    async def look_up(self, tool: str, arguments: Json, at: str) -> Found:
+        if (key := (tool, repr(arguments), at)) not in self._found:
+            self._check_lookups(len(self._found) + 1)
+            started = time.thread_time()
+            result = await self._call_tool(tool, arguments)
+            self._found[key] = frozenset(map(as_text, found_in(result, at) if result else ()))
+            self._deadline += time.thread_time() - started  # other calls used the processor meanwhile
+        return self._found[key]
 
     async def checked(self, arguments: Json, parameters: Iterable[ConfinedParameter]) -> Json:
         """A copy of `arguments` with each confined value as it was checked. Raises a refusal."""
         arguments = dict(arguments)
         for parameter in parameters:
             self.parameter, self._rules = parameter.path.key, parameter.confinement.rules
-            needed = parameter.confinement.required or parameter.in_place_of_absent is not None
             try:
-                for holder in parameter.path.holders(arguments, required=needed):
+                for holder in self._in_time(parameter.path.holders(arguments, required=parameter.is_always_sent)):
                     await self._check_in(holder, parameter)
             except OutOfBounds as fault:
                 raise Refusal(Reason.OUT_OF_BOUNDS, f"The argument {quote(parameter.path.name)} {fault}") from None
         return arguments
 
     async def _check_in(self, holder: Json, parameter: ConfinedParameter) -> None:
-        key, confinement = parameter.path.key, parameter.confinement
+        key = parameter.path.key
         parameter.path.refuse_look_alikes(holder, key)
         if (value := holder.get(key)) is not None:
             _check_form(value, parameter)
-            holder[key] = await self._decoded(value, confinement)
-        elif confinement.required:
+            holder[key] = await self._decoded(value, parameter)
+        elif parameter.confinement.required:
             raise OutOfBounds("is required")
         elif (stand_in := parameter.in_place_of_absent) is not None:
-            holder[key] = await self._by(stand_in, [rule for rule in self._rules if rule.stage is Stage.APPEND])
+            holder[key] = await self._passed(stand_in, [rule for rule in self._rules if rule.stage is Stage.APPEND])
         else:
             holder.pop(key, None)  # to a server, null may not mean what absence does
 
-    async def _decoded(self, value: Any, confinement: Confinement) -> Any:
+    async def _decoded(self, value: Any, parameter: ConfinedParameter) -> Any:
         """`value` once checked. A string that encodes a structure is judged as that, and then written anew."""
-        if confinement.json and isinstance(value, str):
+        separator = parameter.confinement.split
+        if parameter.confinement.json and isinstance(value, str):
             if (decoded := json_or_text(value)) is value:
                 raise OutOfBounds("must be JSON")
-            return to_json(await self._whole(decoded, confinement))
-        if confinement.split and isinstance(value, list):
-            return [await self._decoded(item, confinement) for item in _not_empty(value, confinement)]
-        if confinement.split and isinstance(value, str):
-            items = await self._whole([item.strip() for item in value.split(confinement.split)], confinement)
-            if any(confinement.split in item for item in items):
-                raise OutOfBounds(f"has an item that holds {confinement.split!r} once it is resolved")
-            return confinement.split.join(items)
-        return await self._whole(value, confinement)
+            return to_json(await self._passed(_not_empty(decoded, parameter), self._rules))
+        if separator and isinstance(value, list):
+            return [await self._decoded(item, parameter) for item in self._in_time(_not_empty(value, parameter))]
+        if separator and isinstance(value, str):
+            items = await self._passed([item.strip() for item in value.split(separator)], self._rules)
+            if any(separator in item for item in items):
+                raise OutOfBounds(f"has an item that holds {separator!r} once it is resolved")
+            return separator.join(items)
+        return await self._passed(_not_empty(value, parameter), self._rules)
 
-    async def _whole(self, value: Any, confinement: Confinement) -> Any:
-        return await self._by(_not_empty(value, confinement), self._rules)
-
-    async def _by(self, value: Any, rules: Iterable[Rule]) -> Any:
+    async def _passed(self, value: Any, rules: Iterable[Rule]) -> Any:
+        """`value` after each of `rules` in turn."""
         for rule in rules:
             if rule.judges_items and isinstance(value, list):
                 if rule.stage is Stage.LOOK_UP:
                     self._check_lookups(len(value))
-                value = [await self._by_one(item, rule) for item in value]
+                value = [await rule.check(item, self) for item in self._in_time(value)]
             else:
-                value = await self._by_one(value, rule)
+                value = await rule.check(value, self)
         return value
 
-    async def _by_one(self, value: Any, rule: Rule) -> Any:
-        if self._seconds > MAX_JUDGING_SECONDS:
-            raise OutOfBounds(f"is past the limit of {MAX_JUDGING_SECONDS} seconds for judging a call; send less")
-        if rule.stage is Stage.LOOK_UP:  # it waits, while other calls use the processor
-            return await rule.check(value, self)
-        started = time.thread_time()
-        checked = await rule.check(value, self)
-        self._seconds += time.thread_time() - started
-        return checked
+    def _in_time(self, items: list[Any]) -> Iterator[Any]:
+        """`items`, for as long as there is time. A single value is bounded by its size, so it always has its turn."""
+        for index, item in enumerate(items):
+            if index and time.thread_time() > self._deadline:
+                raise OutOfBounds(f"is past the limit of {MAX_JUDGING_SECONDS} seconds for judging a call; send less")
+            yield item
 
     def _check_lookups(self, count: int) -> None:
         if count > self._most_lookups:
@@ -147,9 +149,10 @@ def _check_form(value: Any, parameter: ConfinedParameter) -> None:
         raise OutOfBounds("must not be JSON inside a string")
 
 
-def _not_empty(value: Any, confinement: Confinement) -> Any:
-    if confinement.required and value == []:
-        raise OutOfBounds("must not be empty")  # to a server, that may mean all
+def _not_empty(value: Any, parameter: ConfinedParameter) -> Any:
+    """An empty list would pass rules that judge its items, and to a server it may mean all."""
+    if parameter.is_always_sent and value == []:
+        raise OutOfBounds("must not be empty")
     return value
 
 

@@ -1,15 +1,18 @@
 """The way to a parameter in a call's arguments, through objects and lists."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import fold, quote
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.core.schema.editor import Steps
+from mcp_secure_params.core.schema import Schema, admits_extras, declared_names
+from mcp_secure_params.core.schema.editor import Place, Steps
 
-# The items of all the lists on one path, such as the files of a commit. Each is copied and judged on the event loop.
-MAX_ITEMS = 5000
+# The items or keys at one depth of a path: room for a commit of 5,000 files. Each is read on the event loop.
+MAX_MEMBERS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,17 @@ class ParameterPath:
 
     name: str
     steps: Steps
+    listed: tuple[frozenset[str] | None, ...]
+    """For each step but the first, the folded keys of the object that it is taken in, or None if any may pass."""
+
+    @classmethod
+    def to(cls, name: str, place: Place, *, allows_extras: bool) -> "ParameterPath":
+        """The path to `place`. With `allows_extras`, an object takes unlisted keys if its schema welcomes them."""
+        listed = [
+            None if step is None or (allows_extras and admits_extras(schema)(name)) else _folded_names(schema)
+            for step, schema in zip(place.steps[1:], place.schemas[1:], strict=True)
+        ]
+        return cls(name, place.steps, tuple(listed))
 
     @property
     def key(self) -> str:
@@ -31,23 +45,19 @@ class ParameterPath:
         refused, since a server may read either as "all".
         """
         level: list[Any] = [arguments]
-        if len(self.steps) == 1:
-            return level
-        items = 0
-        for step, following in zip(self.steps, self.steps[1:], strict=False):
-            deeper = []
-            for container in level:
-                if step is None and (items := items + len(container)) > MAX_ITEMS:
-                    message = f"The argument {quote(str(self.steps[0]))} is past the limit of {MAX_ITEMS} items"
-                    raise Refusal(Reason.OUT_OF_BOUNDS, message)
-                if step is not None:
-                    self.refuse_look_alikes(container, step)
-                for key in range(len(container)) if step is None else [step]:
-                    inner = container[key] if step is None else container.get(key)
-                    if inner is not None or required:
-                        container[key] = self._copied(inner, following, required)
-                        deeper.append(container[key])
-            level = deeper
+        for (step, following), listed in zip(pairwise(self.steps), self.listed, strict=True):
+            places = [(container, key) for container in level for key in self._keys_in(container, step)]
+            level, members = [], 0
+            for container, key in places:
+                inner = container[key] if step is None else container.get(key)
+                if inner is None and not required:
+                    continue
+                container[key] = copy = self._copied(inner, following, required)
+                level.append(copy)
+                if (members := members + len(copy)) > MAX_MEMBERS:
+                    raise self._refusal(f"is past the limit of {MAX_MEMBERS} items or keys at one depth")
+                if listed is not None:
+                    self._refuse_unlisted(copy, listed)
         return level
 
     def spellings_in(self, holder: Json, key: str) -> list[str]:
@@ -56,18 +66,36 @@ class ParameterPath:
         return [each for each in holder if fold(each) == folded]
 
     def refuse_look_alikes(self, holder: Json, key: str) -> None:
-        folded = fold(key)
-        for other in holder:
-            if other != key and fold(other) == folded:
+        for other in self.spellings_in(holder, key):
+            if other != key:
                 raise Refusal(Reason.UNKNOWN_ARGUMENT, f"There is no argument {quote(other)}; write {quote(key)}")
 
+    def _refuse_unlisted(self, holder: Json, listed: frozenset[str]) -> None:
+        """As at the top level, the server might read an unlisted key as the ruled one."""
+        for key in holder:
+            if fold(key) not in listed:
+                message = f"The argument {quote(str(self.steps[0]))} has no member {quote(key)}"
+                raise Refusal(Reason.UNKNOWN_ARGUMENT, message)
+
+    def _keys_in(self, container: Any, step: str | None) -> Iterable[str | int]:
+        if step is None:
+            return range(len(container))
+        self.refuse_look_alikes(container, step)
+        return [step]
+
     def _copied(self, inner: Any, following: str | None, required: bool) -> Any:
+        """A copy of what a step leads to, which must be of the kind that the `following` step is taken in."""
         if following is not None and isinstance(inner, dict | None):
             return dict(inner or {})
         if following is None and isinstance(inner, list) and (inner or not required):
             return list(inner)
-        # The parameter itself goes unnamed, since it may be a secure one.
         shape = "a list that is not empty" if following is None else "an object"
-        raise Refusal(
-            Reason.OUT_OF_BOUNDS, f"The argument {quote(str(self.steps[0]))} must have {shape} where its schema does"
-        )
+        raise self._refusal(f"must have {shape} where its schema does")
+
+    def _refusal(self, fault: str) -> Refusal:
+        # The parameter itself goes unnamed, since it may be a secure one.
+        return Refusal(Reason.OUT_OF_BOUNDS, f"The argument {quote(str(self.steps[0]))} {fault}")
+
+
+def _folded_names(schema: Schema) -> frozenset[str]:
+    return frozenset(map(fold, declared_names(schema)))

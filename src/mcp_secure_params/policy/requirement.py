@@ -9,7 +9,7 @@ from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import WORD, WORDS, list_of, mapping_of
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.caller import Caller
-from mcp_secure_params.policy.templates import as_text
+from mcp_secure_params.policy.templates import spelt
 
 SCOPE = "scope"
 # RFC 9068 has `scope`, with spaces between the names. Entra writes the same under `scp`, and Okta a list.
@@ -36,7 +36,7 @@ def scopes_of(caller: Caller) -> set[str]:
 
 def _held(caller: Caller, name: str) -> Set[str | None]:
     if (held := caller.held.get(name)) is None:
-        held = scopes_of(caller) if name == SCOPE else set(map(_spelt, _items(_claim(caller.claims, name))))
+        held = scopes_of(caller) if name == SCOPE else set(map(spelt, _items(_claim(caller.claims, name))))
         caller.held[name] = held
     return held
 
@@ -53,10 +53,6 @@ def _claim(claims: Json, name: str) -> Any:
 
 def _items(claim: Any) -> list[Any]:
     return claim if isinstance(claim, list) else [claim]
-
-
-def _spelt(value: Any) -> str | None:
-    return str(value).lower() if isinstance(value, bool) else as_text(value)
 
 
 def _some(words: tuple[str, ...], node: Node) -> tuple[str, ...]:

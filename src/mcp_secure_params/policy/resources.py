@@ -28,17 +28,21 @@ class ResourceBounds:
     """The patterns under `resources`, with one caller's values. One whose value is missing opens nothing."""
 
     def __init__(self, patterns: Iterable[Template], values: Values) -> None:
+        self._uris: set[str] = set()
+        """Those that a whole value names. There may be thousands, so they are not compiled."""
         self._expressions: list[str] = []
         self._by_segment: list[list[str]] = []
         for pattern in patterns:
             with suppress(Refusal):
-                for each in pattern.alternatives(values):
-                    self._add(pattern, each)
+                if pattern.whole:
+                    self._uris.update(pattern.texts(values))
+                else:
+                    self._add(pattern, values)
 
     def admits(self, uri: Any) -> bool:
         if not isinstance(uri, str) or len(uri) > MAX_URI_LENGTH or _may_climb(uri):
             return False
-        return any(matcher(expression)(uri) for expression in self._expressions)
+        return uri in self._uris or any(matcher(expression)(uri) for expression in self._expressions)
 
     def check(self, uri: Any) -> None:
         if not self.admits(uri):
@@ -74,6 +78,11 @@ class ResourceBounds:
         expression = re.sub(rf"{re.escape(_STAR)}\Z", lambda _: _STARS, expression)
         self._expressions.append(f"^{expression}$")
         self._by_segment.append(expression.split(escaped("/")))
+
+
+def variables_of(template: str) -> list[str]:
+    """The names of the variables in a URI template."""
+    return _VARIABLE.findall(template)
 
 
 def _with_stars(text: str) -> str:

@@ -74,7 +74,7 @@ def found_in(result: Json, path: str) -> list[Any]:
 def values_at(data: Any, path: str) -> list[Any]:
     """The values at a dotted `path`, which passes through lists. There is a None for each place that lacks one."""
     if isinstance(data, list):
-        return [value for item in data for value in values_at(item, path)]
+        return [value for item in data for value in values_at(item, path)] or [None]
     if path == WHOLE:
         return [data]
     key, rest = first_step(data, path)

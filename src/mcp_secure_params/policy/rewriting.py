@@ -40,20 +40,26 @@ def rewrite(schema: Schema, rules: Rules, *, observe: bool) -> Rewritten:
     confine = {**dict.fromkeys(_unreviewed(editor, rules), (ABSENT,)), **rules.confine}
     confined = {name: place for name in confine if name not in rules.pins and (place := editor.find(name))}
     never = [name for name in confined if _is_never(confine[name])]
+    paths = {
+        name: ParameterPath.to(name, place, allows_extras=rules.reviewed is None)
+        for name, place in (pinned | confined).items()
+    }
     for name, place in confined.items():
-        path, types = ParameterPath(name, place.steps), {} if name in never else editor.types_of(place)
-        rewritten.confined += [ConfinedParameter(path, each, types) for each in confine[name]]
+        types = {} if name in never else editor.types_of(place)
+        rewritten.confined += [ConfinedParameter(paths[name], each, types) for each in confine[name]]
     for parameter in () if observe else rewritten.confined:
         show(parameter.confinement, confined[parameter.path.name], editor)
     for name, place in pinned.items():
-        rewritten.nested_pins[name] = ParameterPath(name, place.steps)
+        rewritten.nested_pins[name] = paths[name]
+        if rules.pins[name].required:
+            editor.require_lists(place)  # an empty one would have no item to carry the value
         editor.hoist(place, name)
+    for name in never:
+        if not observe and len(confined[name].steps) > 1:
+            editor.hoist(confined[name], name)
     rewritten.schema = editor.schema()
     if never:
-        for name in never:
-            if not observe and len(confined[name].steps) > 1:
-                editor.hoist(confined[name], name)
-        rest, gone = split(editor.schema(), declared_names(editor.schema()).intersection(never))
+        rest, gone = split(rewritten.schema, declared_names(rewritten.schema).intersection(never))
         rewritten.impossible = gone.get("required", [])
         rewritten.schema = rewritten.schema if observe else rest
     return rewritten

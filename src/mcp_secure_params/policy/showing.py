@@ -5,6 +5,7 @@ from typing import Any
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import Schema, from_text
 from mcp_secure_params.core.schema.editor import Place, SchemaEditor
+from mcp_secure_params.core.suggestions import some_of
 from mcp_secure_params.policy.confinement import Confinement
 
 
@@ -15,11 +16,15 @@ def show(confinement: Confinement, place: Place, editor: SchemaEditor) -> None:
     for rule in confinement.rules:
         bounds = dict(rule.shown())
         if sentence := bounds.pop("description", None):
-            own = editor.own_schema(place)
-            own["description"] = f"{own.get('description', '')} {sentence}".strip()
-        # The bounds of what a string encodes are not the string's.
+            _describe(editor.own_schema(place), sentence)
         if bounds and not (confinement.split or confinement.json):
             _tighten(editor.value_schema(place, of_items=rule.judges_items), bounds)
+        elif "enum" in bounds and rule.judges_items:  # the bounds of what a string encodes are not the string's
+            _describe(editor.own_schema(place), f"Each item must be one of {some_of(list(map(str, bounds['enum'])))}.")
+
+
+def _describe(schema: Schema, sentence: str) -> None:
+    schema["description"] = f"{schema.get('description', '')} {sentence}".strip()
 
 
 def _tighten(schema: Schema, bounds: Json) -> None:

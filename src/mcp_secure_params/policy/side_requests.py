@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mcp_secure_params.core.admission import tool_name
+from mcp_secure_params.core.admission import check_size, tool_name
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys, quote
 from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, object_at, without
@@ -12,7 +12,7 @@ from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.policy.context import OwnRequest
 from mcp_secure_params.policy.decision import Decision
 from mcp_secure_params.policy.operation import Operation
-from mcp_secure_params.policy.resources import ResourceBounds
+from mcp_secure_params.policy.resources import ResourceBounds, variables_of
 from mcp_secure_params.policy.sources import RequestValues, with_their_parts
 from mcp_secure_params.policy.templates import names_in
 from mcp_secure_params.policy.view import View
@@ -20,7 +20,8 @@ from mcp_secure_params.policy.view import View
 _KEYS = ProtocolKeys(["uri", "name", "ref", "type", "argument", "context", "arguments", SECURE_ARGUMENTS])
 # The requests in which a server may ask for input, each with the param that names its subject.
 _MAY_ASK = {"prompts/get": "name", "resources/read": "uri"}
-_RESOURCE_LISTS = ("resources/list", "resources/templates/list")
+_TEMPLATE_LIST = "resources/templates/list"
+_RESOURCE_LISTS = ("resources/list", _TEMPLATE_LIST)
 
 
 async def admit_side_request(view: View, method: str, params: Json, catalogue: Catalogue) -> Decision:
@@ -52,10 +53,7 @@ async def resource_bounds(view: View, params: Json) -> tuple[ResourceBounds, Dec
     from_host = [name for name in used if engine.sources[name].from_host]
     sent = await context.bindings.read(from_host) if context.bindings else object_at(params, SECURE_ARGUMENTS)
     given = {name: sent[name] for name in from_host if name in sent}
-    if len(repr(given)) > engine.limits.secure_arguments_bytes:
-        raise Refusal(
-            Reason.LIMIT, f"{SECURE_ARGUMENTS} is past the limit of {engine.limits.secure_arguments_bytes} bytes"
-        )
+    check_size(given, engine.limits)
     request = RequestValues(engine.sources, context, engine.files, given)
     bounds = ResourceBounds(engine.policy.resources, request)
     masker = engine.masker_for(request)
@@ -63,13 +61,19 @@ async def resource_bounds(view: View, params: Json) -> tuple[ResourceBounds, Dec
 
 
 async def listed_prompts(view: View) -> dict[str, Json]:
-    """The server's prompts. They are asked for each time, since a person picks a prompt, and seldom."""
+    """The server's prompts, by name."""
+    return prompts.named(await _listed(view, "prompts/list", "prompts"))
+
+
+async def _listed(view: View, method: str, key: str) -> list[Json]:
+    """What all the pages of a list have under `key`. It is asked for each time, since a person's choice is rare."""
     assert view.context.send
-    found: dict[str, Json] = {}
+    found: list[Json] = []
     params: Json = {}
     for _ in range(view.engine.limits.tools):
-        page = await view.context.send(OwnRequest("prompts/list", params, None, view.masker, view.scope)) or {}
-        found |= prompts.named(page.get("prompts"))
+        page = await view.context.send(OwnRequest(method, params, None, view.masker, view.scope)) or {}
+        if isinstance(items := page.get(key), list):
+            found += [each for each in items if isinstance(each, dict)]
         if page.get("nextCursor") in (None, params.get("cursor")) or len(found) > view.engine.limits.tools:
             break
         params = {"cursor": page["nextCursor"]}
@@ -104,37 +108,46 @@ async def _know_tools(catalogue: Catalogue) -> None:
 
 
 async def _completion(view: View, params: Json, catalogue: Catalogue) -> Decision:
-    """A completion could list other tenants, or another tenant's ids."""
+    """The decision on a completion, which could list other tenants, or another tenant's ids."""
     policy, ref = view.engine.policy, object_at(params, "ref")
     for part in (params, ref, object_at(params, "argument"), object_at(params, "context")):
         _KEYS.check(part)
     name = str(object_at(params, "argument").get("name"))
     chosen = object_at(object_at(params, "context"), "arguments")
-
     if ref.get("type") == "ref/resource" and policy.resources:
-        bounds, decision = await resource_bounds(view, params)
-        template = str(ref.get("uri"))
-        if not bounds.may_admit(template) or name not in template:
-            raise _no_completions()
-        decision.narrow = lambda result: _completions(
-            result, [each for each in _suggested(result) if bounds.completes(template, {**chosen, name: each})]
-        )
-        return decision
-
+        return await _resource_completion(view, params, str(ref.get("uri")), name, chosen)
     if ref.get("type") == "ref/prompt" and policy.prompts:
         operation = await _find_prompt(view, str(ref.get("name")), catalogue)
-        if name not in operation.tool.public_names or name in policy.rules.confine:
-            raise _no_completions()
-        asked = await view.decide(operation, {"arguments": chosen, SECURE_ARGUMENTS: params.get(SECURE_ARGUMENTS)})
-        sent = {**without(params, SECURE_ARGUMENTS), "context": {"arguments": asked.params["arguments"]}}
-        return Decision(sent, asked.masker, asked.scope)
-
-    is_ruled = policy.resources or policy.prompts
-    if "completions" not in view.engine.doors.allowed or (
-        is_ruled and ref.get("type") not in ("ref/resource", "ref/prompt")
-    ):
+        return await _prompt_completion(view, params, operation, name, chosen)
+    may_evade_rules = (policy.resources or policy.prompts) and ref.get("type") not in ("ref/resource", "ref/prompt")
+    if may_evade_rules or "completions" not in view.engine.doors.allowed:
         raise _no_completions()
     return Decision(params, view.masker, view.scope)
+
+
+async def _resource_completion(view: View, params: Json, template: str, name: str, chosen: Json) -> Decision:
+    """Keeps the suggestions for `name` that lead to an open resource, beside the `chosen` variables."""
+    bounds, decision = await resource_bounds(view, params)
+    # A server may go by the name alone, and in a template of the client's making every suggestion could look open.
+    templates = [each.get("uriTemplate") for each in await _listed(view, _TEMPLATE_LIST, "resourceTemplates")]
+    if template not in templates or not bounds.may_admit(template) or name not in variables_of(template):
+        raise _no_completions()
+
+    def narrow(result: Json) -> Json:
+        values = [each for each in _suggested(result) if bounds.completes(template, {**chosen, name: each})]
+        return {**result, "completion": {"values": values}}  # without `total`, which counts the others too
+
+    decision.narrow = narrow
+    return decision
+
+
+async def _prompt_completion(view: View, params: Json, prompt: Operation, name: str, chosen: Json) -> Decision:
+    """Only an argument without a rule is completed, and the `chosen` ones are judged as in a request for the prompt."""
+    if name not in prompt.tool.public_names or name in prompt.rules.confine:
+        raise _no_completions()
+    asked = await view.decide(prompt, {"arguments": chosen, SECURE_ARGUMENTS: params.get(SECURE_ARGUMENTS)})
+    sent = {**without(params, SECURE_ARGUMENTS), "context": {"arguments": asked.params["arguments"]}}
+    return Decision(sent, asked.masker, asked.scope)
 
 
 def _no_completions() -> Refusal:
@@ -144,10 +157,6 @@ def _no_completions() -> Refusal:
 def _suggested(result: Json) -> list[str]:
     values = object_at(result, "completion").get("values")
     return [each for each in values if isinstance(each, str)] if isinstance(values, list) else []
-
-
-def _completions(result: Json, values: list[str]) -> Json:
-    return {**result, "completion": {"values": values}}  # without `total`, which counts the others too
 
 
 def _privately(bounds: ResourceBounds, result: Json) -> Json:

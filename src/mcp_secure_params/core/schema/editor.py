@@ -83,12 +83,12 @@ class SchemaEditor:
 
     def require(self, place: Place) -> None:
         """Require the parameter, and whatever holds it."""
-        for step, schema in zip(place.steps, place.schemas, strict=True):
-            if step is None:
-                schema["minItems"] = max(schema.get("minItems", 0), 1)
-            elif step not in schema.get("required", ()):
-                schema["required"] = [*schema.get("required", ()), step]
+        _require(place, len(place.steps))
         self.own_schema(place).pop("default", None)
+
+    def require_lists(self, place: Place) -> None:
+        """Require an item in each list on the way to the parameter, and whatever holds those lists."""
+        _require(place, max((depth for depth, step in enumerate(place.steps, 1) if step is None), default=0))
 
     def hoist(self, place: Place, name: str) -> None:
         """Make a nested parameter a top-level one called `name`, so that it can be split off like any other."""
@@ -143,6 +143,14 @@ class SchemaEditor:
             if len(branches) == 1 and isinstance(branches[0], dict):
                 return self._inlined(branches[0])
         return node
+
+
+def _require(place: Place, depth: int) -> None:
+    for step, schema in zip(place.steps[:depth], place.schemas, strict=False):
+        if step is None:
+            schema["minItems"] = max(schema.get("minItems", 0), 1)
+        elif step not in schema.get("required", ()):
+            schema["required"] = [*schema.get("required", ()), step]
 
 
 def _types(node: Any) -> Any:

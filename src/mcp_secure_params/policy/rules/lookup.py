@@ -7,8 +7,8 @@ from typing import Any
 from mcp_secure_params.core.notation.shapes import WORD, Shape, mapping_of
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.literals import LITERAL, filled, templates_in
-from mcp_secure_params.policy.results import AT, found_in
-from mcp_secure_params.policy.rules.rule import Call
+from mcp_secure_params.policy.results import AT
+from mcp_secure_params.policy.rules.rule import Call, Found
 from mcp_secure_params.policy.templates import names_in
 
 
@@ -29,10 +29,9 @@ class Lookup:
     def uses(self) -> frozenset[str]:
         return names_in(templates_in(self.arguments))
 
-    async def found(self, call: Call, more: Json) -> list[Any]:
-        """What the tool returns at the path, when it gets `more` arguments too. Nothing, if the lookup fails."""
-        result = await call.look_up(self.tool, filled(self.arguments, call.values) | more)
-        return [] if result is None else found_in(result, self.at)
+    async def found(self, call: Call, more: Json) -> Found:
+        """What the tool returns at the path, when it gets `more` arguments too."""
+        return await call.look_up(self.tool, filled(self.arguments, call.values) | more, self.at)
 
 
 LOOKUP_FIELDS: dict[str, Shape[Any]] = {

@@ -50,13 +50,11 @@ class OneOf(Rule):
         return value
 
     def _lists(self, text: str, values: Values) -> bool:
-        if text in self._constants:
-            return True
-        for matches in self._constant_matchers:
-            if matches(text):
-                return True
-        return any(text in each.texts(values) for each in self._filled_in) or any(
-            _matcher(each, values)(text) for each in self._patterns if each.names
+        return (
+            text in self._constants
+            or any(matches(text) for matches in self._constant_matchers)
+            or any(text in each.texts(values) for each in self._filled_in)
+            or any(_matcher(each, values)(text) for each in self._patterns if each.names)
         )
 
     @cached_property
@@ -92,7 +90,7 @@ class OneOfFound(Rule):
         return {self.lookup.tool: list(self.lookup.arguments)}
 
     async def check(self, value: Any, call: Call) -> Any:
-        if not (text := as_text(value)) or text not in map(as_text, await self.lookup.found(call, {})):
+        if not (text := as_text(value)) or text not in await self.lookup.found(call, {}):
             raise OutOfBounds(_NOT_LISTED)
         return value
 

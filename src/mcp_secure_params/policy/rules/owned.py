@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_secure_params.core.notation.shapes import WORD, record
-from mcp_secure_params.policy.results import all_among
 from mcp_secure_params.policy.rules.lookup import LOOKUP_FIELDS, Lookup
 from mcp_secure_params.policy.rules.rule import Call, OutOfBounds, Rule, Stage
 from mcp_secure_params.policy.templates import TEMPLATE, Template, as_text
@@ -33,7 +32,7 @@ class Owned(Rule):
         if not (as_text(value) or "").strip():
             raise OutOfBounds("must be an id")
         owners = await self.lookup.found(call, {self.id_as or call.parameter: value})
-        if not all_among(owners, self.owner.texts(call.values)):
+        if not owners or not owners.issubset(self.owner.texts(call.values)):
             raise OutOfBounds("names something that does not exist, or is not available to you")
         return value
 

@@ -8,6 +8,9 @@ from typing import Any, ClassVar, Protocol
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.templates import Values
 
+Found = frozenset[str | None]
+"""The values that a lookup found, as text, with None for a place that has none. It is empty if the lookup failed."""
+
 
 class OutOfBounds(Exception):
     """A value that a rule does not admit.
@@ -41,8 +44,8 @@ class Call(Protocol):
     def relative_paths(self, value: Any) -> list[str]:
         """What `relative` gives for each of the parameter's rules that has a root."""
 
-    async def look_up(self, tool: str, arguments: Json) -> Json | None:
-        """The result of `tool`, called with `arguments` and the call's secure values, or None if that failed."""
+    async def look_up(self, tool: str, arguments: Json, at: str) -> Found:
+        """What `tool` returns at the path `at`, when it is called with `arguments` and the call's secure values."""
 
 
 class Rule(ABC):
