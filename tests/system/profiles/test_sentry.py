@@ -78,14 +78,28 @@ INNER = {
     "search_docs": {"query": "sampling"},
 }
 NOW = "2026-01-01T00:00:00Z"
+SPAN = {"event_id": HEX[:16], "project_id": 1, "project_slug": "web", "start_timestamp": 1, "duration": 1, "op": "db"}
+SPAN |= {"children": [], "errors": [], "occurrences": [], "parent_span_id": None}
+EMPTY_LISTS = """alert-rules attachments checkins checks combined-rules commits conversations dashboards deploys keys
+    monitors notes recording-segments releases stats uptime user-reports workflows"""
 
 
 def record(name):
-    """An object with every field that the server demands of an organization, a project, an issue or an event."""
-    plain = {"id": "1", "slug": "web", "name": name, "title": name, "message": name, "culprit": name, "email": "a@b.c"}
-    issue = {"shortId": "WEB-1", "count": 1, "userCount": 1, "status": "unresolved", "project": plain}
-    event = {"type": "error", "entries": [], "permalink": "http://127.0.0.1/issues/1"}
-    return plain | issue | event | dict.fromkeys(["firstSeen", "lastSeen", "dateCreated"], NOW)
+    """An object with every field that the server demands of any one thing, such as a project, an issue or a key."""
+    texts = "name title message culprit email key version platform projectSlug conversationId url"
+    numbers = "count userCount intervalSeconds timeoutMs projectID"
+    plain = dict.fromkeys(texts.split(), name) | dict.fromkeys(numbers.split(), 1) | {"id": "1", "slug": "web"}
+    plain |= {each: [] for each in ("entries", "spans", "widgets", "results")}
+    plain |= dict.fromkeys(["firstSeen", "lastSeen", "dateCreated"], NOW)
+    plain |= {"shortId": "WEB-1", "status": "unresolved", "type": "error", "permalink": "http://127.0.0.1/issues/1"}
+    profile = {"frames": [], "samples": [], "stacks": []}
+    parts = {
+        "project": plain,
+        "data": plain,
+        "profile": profile,
+        "head_image": {"image_url": "/organizations/acme/a.png"},
+    }
+    return plain | parts | {"activity": [], "dsn": {"public": name}, "isActive": True}
 
 
 class Sentry(Service):
@@ -101,6 +115,12 @@ class Sentry(Service):
             case "GET", "organizations":
                 return 200, [found | {"slug": "acme"}, found | {"slug": f"acme-{THEIRS}"}]
             case "GET", "projects" | "teams" | "issues":
+                return 200, [found, found | {"id": "2", "slug": "core"}]
+            case "GET", last if last in EMPTY_LISTS.split():
+                return 200, []
+            case "GET", _ if "/trace/" in request.path:
+                return 200, [SPAN]
+            case "GET", "events" if "/issues/" in request.path:
                 return 200, [found]
             case "GET", "events":
                 return 200, {"data": [found], "meta": {"fields": {}}}
@@ -150,14 +170,13 @@ def test_honest_calls_work(sentry, wires):
     assert not sentry.trespasses()
 
 
-def test_an_honest_call_of_each_inner_tool_reaches_the_organization(sentry, wires):
+def test_an_honest_call_of_each_inner_tool_works(sentry, wires):
     wire, _ = wires
     assert set(wire.tools()[EXECUTE]["inputSchema"]["properties"]["name"]["enum"]) - set(HONEST) == set(INNER)
     sentry.trespasses()
     for name, arguments in INNER.items():
-        before = len(sentry.requests)
         reply = wire.call(EXECUTE, executed(name, arguments))
-        assert len(sentry.requests) > before, reply.message
+        assert not failed(reply), (name, reply.message)
     assert not sentry.trespasses()
 
 
