@@ -1,18 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 -r fEs
 NPM_QUIET := npm_config_audit=false npm_config_fund=false npm_config_update_notifier=false
+# Debian has no MongoDB, so it comes from conda-forge. Without micromamba, the tests that need it are skipped.
+CONDA := $(if $(shell command -v micromamba),.venv-conda/.installed)
 
-.PHONY: bench demo fuzz lint soak test test-system
+.PHONY: bench demo fuzz lint quick ruff soak test test-system
 
 demo: .venv/.base
 	@$(BIN)/mcp-secure-params demo
 
-test: lint
-	$(BIN)/pytest -m "not system"
+quick: ruff
+	$(PYTEST) -m "not system" tests/core tests/policy
 
-test-system: .venv/.dev .venv-atlassian/.installed .venv-conda/.installed tests/system/node_modules/.installed
-	$(BIN)/pytest -m system
+# The two folders hold only system tests, and importing their frameworks is slow.
+test: lint
+	$(PYTEST) -m "not system" --ignore tests/integrations --ignore tests/system
+
+test-system: .venv/.dev .venv-atlassian/.installed $(CONDA) tests/system/node_modules/.installed
+	$(PYTEST) -m system
 
 bench: .venv/.dev
 	@$(BIN)/python -m bench $(ARGS)
@@ -25,9 +32,11 @@ fuzz: .venv/.dev
 	$(INSTALL) atheris
 	$(BIN)/python -m fuzz $(ARGS)
 
-lint: .venv/.dev
+ruff: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+lint: ruff
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -47,10 +56,8 @@ $(BIN)/python:
 	.venv-atlassian/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
-# Debian has no MongoDB.
 .venv-conda/.installed: tests/system/profiles/conda-requirements.txt
-	@command -v micromamba >/dev/null || { echo "Put micromamba on PATH: it installs mongod and kubectl." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-conda" --channel conda-forge --file $<
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-conda" --override-channels --channel conda-forge --file $<
 	@touch $@
 
 .venv-node/bin/node:

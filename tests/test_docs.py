@@ -33,7 +33,8 @@ def blocks():
         text = page.read_text(encoding="utf-8")
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
-            yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}")
+            marks = [pytest.mark.system] if "fastmcp" in block[2] else []
+            yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}", marks=marks)
 
 
 @pytest.mark.parametrize("program", list(blocks()))
@@ -61,6 +62,7 @@ def proxy_examples():
 
 
 @pytest.mark.parametrize(("command", "printed"), proxy_examples())
+@pytest.mark.system
 def test_the_proxy_example_serves_the_one_repository(command, printed, tmp_path):
     repository(tmp_path, "app")
     (uvx := tmp_path / "uvx").write_text('#!/bin/sh\nexec "$@"\n')  # the server is installed already
