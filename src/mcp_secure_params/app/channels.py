@@ -61,21 +61,25 @@ class Outlet:
     """
 
     def __init__(self, receiver: Receiver, questions: OpenQuestions | None) -> None:
-        self._receiver, self._questions = receiver, questions
-        self.closed = False
+        self._receiver: Receiver | None = receiver
+        self._questions = questions
 
     @property
     def can_send_request(self) -> bool:
-        return self._questions is not None and not self.closed
+        return self._questions is not None and self._receiver is not None
+
+    def close(self) -> None:
+        """Drop later messages, and let go of the client's request, with its values."""
+        self._receiver = None
 
     async def notify(self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None) -> None:
-        if not self.closed:
+        if self._receiver:
             await self._receiver(_message(method, params))
 
     async def send_raw_request(
         self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
     ) -> Json:
-        if self._questions is None or self.closed:
+        if self._questions is None or self._receiver is None:
             raise NoBackChannelError(method)
         try:
             response = await self._questions.ask(self._receiver, _message(method, params), (opts or {}).get("timeout"))

@@ -117,7 +117,7 @@ class AppConnection:
             return
         self._closed.set()
         if self._session and self._outlet:
-            self._outlet.closed = True
+            self._outlet.close()
             await aclose_shielded(self._session.connection)
         await self._lifespan.release()
 
@@ -165,7 +165,7 @@ class AppConnection:
                 runner = ServerRunner(self._server.sdk_server, single, self._lifespan.state)
                 return await runner.on_request(outlet, method, params)
         finally:
-            outlet.closed = True  # a task that the handler left behind must not write into a later response
+            outlet.close()  # a task that the handler left behind must not write into a later response
 
 
 def _unless_cancelled(cancellation: asyncio.CancelledError) -> Exception:

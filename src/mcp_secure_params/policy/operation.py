@@ -95,8 +95,9 @@ class Operation:
 
     def parameter_values(self, request: RequestValues) -> Json:
         """What the tool gets: the host's values, if the caller may use them, and the bound ones. Raises a refusal."""
-        if request.given:  # reading a value checks that the caller may use it
-            request.read_all(name for name in request.given if name in self.sources and self.sources[name].from_host)
+        for name in request.given:
+            if (source := self.sources.get(name)) and source.from_host:
+                request[name] = source.read(name, request)  # which checks that the caller may use it
         given = without(request.given, *self.for_rules_only) if self.for_rules_only else request.given
         if not self.bound:
             return given
