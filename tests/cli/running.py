@@ -1,14 +1,19 @@
 """The command line as a user runs it."""
 
+import io
 import json
 import os
 import shlex
 import subprocess
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
+from mcp_secure_params.cli import main
 from mcp_secure_params.cli.hosts import HostFile
 from mcp_secure_params.cli.wrap import rewritten
 from mcp_secure_params.cli.wrap.entries import wrapped
+from mcp_secure_params.upstream.background import log
 from tests.support.processes import program
 from tests.support.proxy import scripted_command
 
@@ -20,6 +25,18 @@ def run(*words, env=None, columns=120, cwd=None):
     command = [program("mcp-secure-params"), *map(str, words)]
     env = os.environ | {"COLUMNS": str(columns)} | (env or {})
     return subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=60)
+
+
+def run_here(*words):
+    """As `run`, but in this process, which spares the time of a start."""
+    words, level = ["mcp-secure-params", *map(str, words)], log.level
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    with patch("sys.argv", words), patch.dict(os.environ, COLUMNS="120"), redirect_stdout(out), redirect_stderr(err):
+        try:
+            status = main()
+        finally:
+            log.setLevel(level)
+    return subprocess.CompletedProcess(words, status, *(each.buffer.getvalue().decode() for each in (out, err)))
 
 
 def assert_one_line(done, status, cause):

@@ -9,6 +9,7 @@ import pytest
 
 from mcp_secure_params.cli.hosts import HostFile, target_of
 from mcp_secure_params.cli.inspect.names import free_form_of, scope_of
+from mcp_secure_params.core.notation.shapes import BLANK
 from tests.cli.running import PATIENT, TEXT, listing, pasted, run, scripted_entry, seen, tool
 from tests.support.node import node_program
 from tests.support.processes import program
@@ -46,15 +47,24 @@ def test_the_line_for_mcp_server_git_pins_repo_path_when_pasted(tmp_path):
 def test_owner_and_repo_are_proposed_for_server_github():
     report = report_of("--", *node_program("mcp-server-github"))
     assert proposed(report) == {"owner": 21, "repo": 21} and "search_code" in report["uncovered"]
+    assert "proxy --profile github --bind owner=VALUE --bind repo=VALUE -- " in report["command"]
     with connect(pasted(report["command"], "acme", "shop")) as wire:
         tools = wire.request("tools/list").result["tools"]
-    assert len(tools) == 26 and not any({"owner", "repo"} & it["inputSchema"]["properties"].keys() for it in tools)
+    assert not any({"owner", "repo"} & it["inputSchema"]["properties"].keys() for it in tools)
+    ruled = report_of("--bind", "owner=acme", "--bind", "repo=shop", "--", *node_program("mcp-server-github"))
+    assert (ruled["profile"], ruled["counts"]["open"], ruled["counts"]["closed"]) == ("github", 0, 26 - len(tools))
 
 
 @pytest.mark.system
-def test_nothing_is_proposed_for_server_memory():
-    done = run("inspect", *PATIENT, "--", *node_program("mcp-server-memory"))
-    assert done.returncode == 0 and "9 tools" in done.stdout and done.stdout.endswith("Nothing to pin.\n")
+def test_the_draft_for_server_memory_needs_only_its_blanks(tmp_path):
+    server, draft = node_program("mcp-server-memory"), tmp_path / "policy.yaml"
+    done = run("inspect", *PATIENT, "--draft", draft, "--", *server)
+    assert done.returncode == 1 and "Tools: 9 open." in done.stdout
+    draft.write_text(draft.read_text().replace(BLANK, "acme-*"))
+    call = "call", *PATIENT, "--policy", draft, "--tool", "open_nodes", "--arguments"
+    env = {"MEMORY_FILE_PATH": str(tmp_path / "memory")}
+    runs = [run(*call, json.dumps({"names": [name]}), "--", *server, env=env) for name in ("acme-1", "globex-1")]
+    assert [done.returncode for done in runs] == [0, 3]
 
 
 def test_each_kind_of_finding_is_reported_and_no_tool_is_called(tmp_path):
@@ -63,8 +73,8 @@ def test_each_kind_of_finding_is_reported_and_no_tool_is_called(tmp_path):
         with connect(url) as wire:
             journal = seen(wire.call("profile", {"script": [["journal"]]}).text)["journal"]
     assert [entry["message"].get("method") for entry in journal].count("tools/call") == 1
-    assert {"name": "export", "model": ["tenantId", "path"], "host": ["bucket"]} in report["tools"]
-    assert proposed(report) == {"tenant_id": 1, "tenantId": 1, "api_key": 1, "x": 1}
+    assert {"name": "export", "model": ["tenantId", "path"], "host": ["bucket"]}.items() <= report["tools"][1].items()
+    assert proposed(report) == {"tenant_id": 1, "tenantId": 1, "api_key": 1}
     assert {"name": "user_id", "kind": "tenant", "tools": ["profile"], "proposed": False} in report["candidates"]
     assert [(it["name"], it["tools"]) for it in report["giveaways"]] == [
         ("bucket", ["export"]),
@@ -108,7 +118,7 @@ def test_each_server_of_a_file_is_inspected_and_its_line_wraps_it(tmp_path):
     [line] = [line for line in done.stdout.splitlines() if "mcp-secure-params wrap" in line]
     subprocess.run([*pasted(line, "acme"), "--write"], env=os.environ | {"TOKEN": "t"}, check=True)
     again = run("inspect", file, "--server", "my shop", env={"TOKEN": "t"})
-    assert again.returncode == 0 and again.stdout.endswith("Nothing to pin.\n")
+    assert again.returncode == 1 and "sql (SQL)" in again.stdout and "Tools: 1 open, 2 closed." in again.stdout
 
 
 @pytest.mark.parametrize(
@@ -152,5 +162,5 @@ def test_names_are_told_apart(kind, names):
 
 def test_a_schema_or_a_description_settles_what_a_name_cannot():
     assert scope_of("pin", {"writeOnly": True}) == "credential" and scope_of("user", {"type": "boolean"}) is None
-    assert free_form_of("query", TEXT, "Runs a SELECT") == "SQL" and free_form_of("query", TEXT, "Searches") is None
+    assert free_form_of("query", TEXT, "Runs a SELECT") == "SQL" and free_form_of("query", TEXT, "Searches") == "search"
     assert free_form_of("command", TEXT, "") == "code" and free_form_of("command", {"enum": ["a"]}, "") is None

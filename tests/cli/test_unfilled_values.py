@@ -25,6 +25,11 @@ def test_other_text_with_such_signs_stays_text(text):
     assert literal(f"tenant={text}", "--header") == f"tenant={text}".replace("$${", "${")
 
 
+@pytest.mark.parametrize("command", [["proxy", "x"], ["wrap", "mcp.json"]], ids=lambda words: words[0])
+def test_the_placeholder_of_inspect_is_never_a_value(command):
+    assert_one_line(run(*command, "--bind", "tenant=VALUE"), 2, "--bind tenant=VALUE still has the placeholder")
+
+
 def host(name):
     texts = {"opencode.json": '{"mcp": {"a": {"type": "local"}}}', "config.toml": "[mcp_servers.a]"}
     return HostFile(Path(name), texts.get(name, '{"mcpServers": {"a": {}}}')).entry("a", None).host
@@ -33,7 +38,6 @@ def host(name):
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        (".mcp.json", "VALUE", "still has the placeholder"),
         (".mcp.json", "${workspaceFolder}", "Claude Code does not fill in ${workspaceFolder}"),
         (".mcp.json", "${env:T}", "spell a variable as ${NAME}"),
         (".mcp.json", "$${T}", "would fill in"),

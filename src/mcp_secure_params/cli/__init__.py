@@ -13,7 +13,7 @@ _COMMANDS = {
     "demo": ("demo:demo", "Watch a prompt injection leak a database, and then fail to."),
     "proxy": ("proxy:proxy", "Keep parameters of any MCP server out of the model's hands."),
     "serve": ("serve:serve", "Serve a SecureServer from inside the proxy, with no second hop."),
-    "inspect": ("inspect:inspect", "Find the parameters that a server should not leave to the model."),
+    "inspect": ("inspect:inspect", "Show what a server leaves open to the model, and how to confine it."),
     "wrap": ("wrap:wrap", "Put the proxy in front of a server in a host's config file."),
     "call": ("call:call", "Make one tool call, with secure values."),
     "login": ("login:login", "Sign in to a server in the browser."),
@@ -40,7 +40,7 @@ def _app(words: list[str]) -> App:
 
 
 def main() -> int:
-    """Exits 0 for success, 1 for a finding or a failed call, and 2 for wrong use."""
+    """Exits 0 for success, 1 for a finding or a failed call, 2 for wrong use, and 3 for a policy's refusal."""
     try:
         refuse_empty(sys.argv[1:])
         return int(_app(sys.argv[1:])(sys.argv[1:], exit_on_error=False, print_error=False))

@@ -112,15 +112,20 @@ def parse_target(words: Sequence[str], headers: Sequence[str] = (), more_headers
 
 def url_target(url: str, headers: Sequence[str] = (), more_headers: Sequence[Header] = ()) -> Url:
     """As `parse_target`, for a `url` that is to be taken as it is."""
+    try:
+        return Url(url, parse_headers(headers, more_headers)).checked()
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def parse_headers(headers: Sequence[str], more_headers: Sequence[Header] = ()) -> dict[str, str]:
+    """The `NAME: VALUE` `headers`, and `more_headers`."""
     if not all(":" in header for header in headers):
         raise UsageError("write a header as --header 'NAME: VALUE'")
     pairs = [*(literal(header, "--header").split(":", 1) for header in headers), *more_headers]
     if len({name.strip().lower() for name, _ in pairs}) < len(pairs):
         raise UsageError("a header is given twice; keep one, or join their values with a comma")
-    try:
-        return Url(url, {name.strip(): value.strip() for name, value in pairs}).checked()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    return {name.strip(): value.strip() for name, value in pairs}
 
 
 def _refuse_mistaken_command(program: str) -> None:

@@ -1,6 +1,7 @@
 """The `proxy` command."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -45,6 +46,22 @@ def proxy(
     server
         Serve only this server of the file, over stdio unless --listen is given.
     """
+    read = settings_reader(target, rules, header, header_env, bearer_env, url_env, serving, config, server)
+    return run_proxy(read, serving)
+
+
+def settings_reader(
+    target: Sequence[str],
+    rules: RuleOptions,
+    header: list[str] | None,
+    header_env: list[str] | None,
+    bearer_env: str | None,
+    url_env: str | None,
+    serving: ServingOptions,
+    config: Path | None,
+    server: str | None,
+) -> Callable[[], Settings]:
+    """The function that reads the settings which the arguments of `proxy` give."""
     if config and (target or header or header_env or bearer_env or url_env or rules != NO_RULES):
         raise UsageError("with --config, the servers and their rules go in the file")
     if server and not config:
@@ -53,7 +70,7 @@ def proxy(
     if url_env and target:
         raise UsageError("--url-env names the server; give no other URL or command")
     if config:
-        return run_proxy(lambda: _from_file(config, server, serving.listen), serving)
+        return lambda: _from_file(config, server, serving.listen)
 
     secret_headers = [
         (name, from_environment(variable, f"--header-env {name}="))
@@ -66,7 +83,7 @@ def proxy(
         if url_env
         else parse_target(target, header or (), secret_headers)
     )
-    return run_proxy(lambda: settings_from_flags(where, rules), serving)
+    return lambda: settings_from_flags(where, rules)
 
 
 def settings_from_flags(target: Target | App, options: RuleOptions) -> Settings:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from mcp_secure_params.cli.arguments import UsageError, from_environment, refuse_unexpanded, repeated
+from mcp_secure_params.cli.arguments import PLACEHOLDER, UsageError, from_environment, refuse_unexpanded, repeated
 from mcp_secure_params.config.layers import read_policy
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.notation.node import node_of
@@ -112,4 +112,7 @@ def pairs(options: list[str], usage: str) -> list[tuple[str, str]]:
     # An unset shell variable leaves an empty value, which many servers read as "all".
     if not all(name and value for name, value in split):
         raise UsageError(f"write {usage}, with neither part empty")
+    for name in (name for name, value in split if value == PLACEHOLDER):
+        flag = f"{usage.split()[0]} {name}={PLACEHOLDER}"
+        raise UsageError(f"{flag} still has the placeholder; replace {PLACEHOLDER} with the real value")
     return split

@@ -1,135 +1,198 @@
 """The `inspect` command."""
 
 import asyncio
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter
 from rich.text import Text
 
-from mcp_secure_params.cli.arguments import PLACEHOLDER, AsJson, Directory, Headers, Name, Seconds, parse_target
+from mcp_secure_params.cli.arguments import AsJson, Seconds, UsageError, parse_target
+from mcp_secure_params.cli.choosing import (
+    NO_OPTIONS,
+    ChosenServer,
+    ServerOptions,
+    behind,
+    file_of,
+    in_config,
+    only_server,
+)
 from mcp_secure_params.cli.connecting import ANSWER_SECONDS, connected
-from mcp_secure_params.cli.credentials import masker_for
-from mcp_secure_params.cli.hosts import Entry, file_named_by, target_of
+from mcp_secure_params.cli.hosts import Entry, HostFile
 from mcp_secure_params.cli.hosts.file import NO_PROJECT
-from mcp_secure_params.cli.inspect.advice import proxy_line, wrap_line
+from mcp_secure_params.cli.inspect.advice import (
+    Advice,
+    CommandFrame,
+    advice_on,
+    advice_on_draft,
+    proxy_frame,
+    wrap_frame,
+)
+from mcp_secure_params.cli.inspect.draft import save_draft
 from mcp_secure_params.cli.inspect.findings import Findings, examine
-from mcp_secure_params.cli.inspect.names import Scope
-from mcp_secure_params.cli.inspect.screen import blocks
+from mcp_secure_params.cli.inspect.layout import blocks
+from mcp_secure_params.cli.proxy import settings_from_flags
 from mcp_secure_params.cli.reports import clip, show, show_json
+from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions
 from mcp_secure_params.cli.terminal import plain
+from mcp_secure_params.cli.wrap.entries import proxy_line
 from mcp_secure_params.config.targets import is_enabled
-from mcp_secure_params.core.errors import SettingsError
-from mcp_secure_params.core.masking import MASK
+from mcp_secure_params.core.errors import Refusal, SettingsError
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.summary import count_of_tools
 from mcp_secure_params.transport.messages import TransportError
-from mcp_secure_params.transport.targets import Target
 
 # More servers than this, started together, would make each other miss the timeout.
 SERVERS_AT_ONCE = 4
 
 
 @dataclass(slots=True)
-class _Report:
+class _Inspection:
+    """One server to inspect, and then what came of it."""
+
     name: str
+    chosen: ChosenServer | None = None
+    """None for an entry that is disabled, or cannot be read."""
+    frame: CommandFrame | None = None
+    """None where the rules are in the proxy's file."""
     project: str = NO_PROJECT
+    has_policy_file: bool = False
     server: str | None = None
     """Its own name and version."""
     protocol: str | None = None
     findings: Findings | None = None
-    command: str | None = None
+    advice: Advice = field(default_factory=Advice)
     error: str | None = None
-    disabled: bool = False
 
     def as_json(self) -> Json:
-        fields: Json = asdict(self) | {"project": None if self.project == NO_PROJECT else self.project}
-        findings: Json = fields.pop("findings") or {}
-        return {**fields, **findings}
+        return {
+            "name": self.name,
+            "project": None if self.project == NO_PROJECT else self.project,
+            "server": self.server,
+            "protocol": self.protocol,
+            "command": self.advice.command,
+            "error": self.error,
+            "disabled": not (self.findings or self.error),
+            **(self.findings.as_json() if self.findings else {}),
+        }
 
 
 def inspect(
     *target: str,
-    server: Name = None,
-    project: Directory = None,
-    header: Headers = (),
+    options: ServerOptions = NO_OPTIONS,
+    draft: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     timeout: Seconds = ANSWER_SECONDS,
     as_json: AsJson = False,
+    rules: RuleOptions = NO_RULES,
 ) -> int:
-    """Find the parameters that a server should not leave to the model.
+    """Show what a server leaves open to the model, and how to confine it.
 
-    It lists the server's tools and calls none, prints the command that pins those parameters, and exits 1 if there
-    are any. Given a host's config file, it starts each server there as the host would, so use only a file that you
-    trust. For example:
+    It lists the tools and calls none, shows each as pinned, confined, free, closed or open under the rules in force,
+    and exits 1 if any is open. Given a file, it starts each server there, so use only a file that you trust. For
+    example:
 
         mcp-secure-params inspect -- uvx mcp-server-git
+        mcp-secure-params inspect --draft policy.yaml -- python server.py
         mcp-secure-params inspect ~/.cursor/mcp.json
+        mcp-secure-params inspect proxy.yaml --claims '{"org_id": "acme"}'
 
     Args:
-        target: A URL, a host's config file, or -- COMMAND [ARG...] at the end.
-        server: Inspect only this entry of the config file.
-        project: Inspect only the entries of this project in ~/.claude.json, or of "none".
-        header: Send this header to a server at a URL. May be repeated.
+        target: A URL, a host's or the proxy's config file, or -- COMMAND [ARG...] at the end.
+        draft: Write a policy for the server to this new file, with blanks to fill in.
         timeout: Seconds to wait for each answer. By default 10.
         as_json: Print an array with an object for each server.
     """
-    if file := file_named_by(target, header, server, project):
-        has_projects = any(entry.project != NO_PROJECT for entry in file.entries(None, None))
-        reports = asyncio.run(_entries(file.entries(server, project), timeout, has_projects))
-    else:
-        where = parse_target(target, header)
-        reports = [report := _Report(str(where))]
-        if (found := asyncio.run(_examine(report, where, timeout))).proposed:
-            report.command = proxy_line(found, where)
+    file = file_of(target, options)
+    inspections = _inspections(file, target, options, rules)
+    if draft:
+        _check_draft(draft, inspections)
+    asyncio.run(_examine(inspections[0], timeout) if file is None else _examine_each(inspections, timeout))
+    if draft and (found := (only := inspections[0]).findings):
+        save_draft(draft, found, only.server or only.name)
+        only.advice = advice_on_draft(str(draft), only.frame)
     if as_json:
-        show_json([report.as_json() for report in reports])
+        show_json([each.as_json() for each in inspections])
     else:
-        for report in reports:
-            _show(report, first=report is reports[0])
-    return int(any(report.error or (report.findings and report.findings.need_action) for report in reports))
+        for each in inspections:
+            _show(each, first=each is inspections[0])
+    return int(any(each.error or (each.findings and each.findings.need_action) for each in inspections))
 
 
-async def _entries(entries: list[Entry], timeout: float, has_projects: bool) -> list[_Report]:
+def _inspections(
+    file: Path | HostFile | None, words: Sequence[str], options: ServerOptions, rules: RuleOptions
+) -> list[_Inspection]:
+    if isinstance(file, Path):
+        return [_Inspection(each.server.name, each) for each in in_config(file, options, rules)]
+    if file is None:
+        target = parse_target(words, options.header)
+        chosen = only_server(settings_from_flags(target, rules))
+        return [_Inspection(str(target), chosen, proxy_frame(target, rules), has_policy_file=bool(rules.policy))]
+    has_projects = any(entry.project != NO_PROJECT for entry in file.entries(None, None))
+    return [_of_entry(entry, rules, has_projects) for entry in file.entries(options.server, options.project)]
+
+
+def _of_entry(entry: Entry, rules: RuleOptions, has_projects: bool) -> _Inspection:
+    inspection = _Inspection(entry.name, project=entry.project)
+    try:
+        line = proxy_line(entry)
+        inspection.chosen = behind(entry, rules) if is_enabled(entry.node) else None
+    except SettingsError as error:
+        inspection.error = str(error)
+        return inspection
+    inspection.has_policy_file = bool(rules.policy or (line and line.values("--policy")))
+    if not (line and line.values("--config")):
+        inspection.frame = wrap_frame(entry, rules, has_projects=has_projects)
+    return inspection
+
+
+def _check_draft(draft: Path, inspections: list[_Inspection]) -> None:
+    if len(inspections) > 1:
+        raise UsageError("a draft is for one server; choose it with --server")
+    if inspections[0].has_policy_file:
+        raise UsageError("the server has a policy file already, which a draft would displace; add to that file")
+    if os.path.lexists(draft):
+        raise UsageError(f"{draft} exists; remove it, or give --draft another name")
+
+
+async def _examine_each(inspections: list[_Inspection], timeout: float) -> None:
+    """One server of a file that fails is reported beside the others."""
     turns = asyncio.Semaphore(SERVERS_AT_ONCE)
 
-    async def one(entry: Entry) -> _Report:
-        report = _Report(entry.name, entry.project)
+    async def one(inspection: _Inspection) -> None:
         try:
-            entry.fields()
-            if not is_enabled(entry.node):
-                report.disabled = True
-                return report
             async with turns:
-                found = await _examine(report, target_of(entry), timeout)
+                await _examine(inspection, timeout)
         except (SettingsError, TransportError) as error:
-            report.error = str(error)
-        else:
-            report.command = wrap_line(found, entry, has_projects=has_projects) if found.proposed else None
-        return report
+            inspection.error = str(error)
 
-    return await asyncio.gather(*map(one, entries))
+    await asyncio.gather(*map(one, inspections))
 
 
-async def _examine(report: _Report, target: Target, timeout: float) -> Findings:
-    masker = masker_for(target)
-    async with connected(target, timeout, masker) as link:
-        opened = await link.ready()
-    report.server = masker.text(" ".join(str(opened.server_info.get(key, "")) for key in ("name", "version")).strip())
-    report.protocol, report.findings = opened.version, examine(opened, link.catalogue)
-    return report.findings
+async def _examine(inspection: _Inspection, timeout: float) -> None:
+    if (chosen := inspection.chosen) is None:
+        return
+    try:
+        async with connected(chosen, timeout) as server:
+            opened = await server.link.ready()
+    except Refusal as refusal:
+        raise SettingsError(f"the proxy would refuse this caller: {refusal}. See --claims and --header") from None
+    name = " ".join(str(opened.server_info.get(key, "")) for key in ("name", "version")).strip()
+    inspection.server, inspection.protocol = server.view.masker.listing(name), opened.version
+    inspection.findings = examine(server, opened)
+    inspection.advice = advice_on(inspection.findings, inspection.frame)
 
 
-def _show(report: _Report, *, first: bool) -> None:
-    name = report.name + ("" if report.project == NO_PROJECT else f" in {report.project}")
+def _show(inspection: _Inspection, *, first: bool) -> None:
+    name = inspection.name + ("" if inspection.project == NO_PROJECT else f" in {inspection.project}")
     title = Text.assemble("" if first else "\n", (plain(name), "bold cyan"), ": ")
-    if (found := report.findings) is None:
-        state = Text("disabled", "dim") if report.disabled else Text(plain(f"error: {report.error}"), "red")
-        return show(title + state, wrap=False)
-    about = f"{clip(plain(report.server or ''))}, MCP {report.protocol}, {count_of_tools(len(found.tools))}"
-    show(title + about, *blocks(found))
-    if report.command is None:
-        return show(Text("Nothing to pin.", "bold"))
-    kinds = {candidate.kind for candidate in found.proposed}
-    steps = [f"replace each {PLACEHOLDER}"] * bool(kinds - {Scope.CREDENTIAL})
-    steps += ["set the variables of --bind-secret"] * (Scope.CREDENTIAL in kinds)
-    steps += [f"fill in each {MASK}"] * (MASK in report.command)
-    show(Text(f"To pin them, {' and '.join(steps)}:", "bold"))
-    return show(Text(f"  {plain(report.command)}"), wrap=False)
+    if (found := inspection.findings) is None:
+        state = Text(plain(f"error: {inspection.error}"), "red") if inspection.error else Text("disabled", "dim")
+        show(title + state, wrap=False)
+        return
+    about = f"{clip(plain(inspection.server or ''))}, MCP {inspection.protocol}, {count_of_tools(len(found.tools))}"
+    show(title + about, *blocks(found), *(Text(plain(each)) for each in inspection.advice.sentences))
+    if inspection.advice.command:
+        show(Text(f"  {plain(inspection.advice.command)}"), wrap=False)

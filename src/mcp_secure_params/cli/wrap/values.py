@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from mcp_secure_params.cli.arguments import (
     OUR_NOTATION,
-    PLACEHOLDER,
     VARIABLE,
     UsageError,
     refuse_unexpanded,
@@ -40,8 +39,6 @@ def for_host(option: Option, host: Dialect) -> Option:
 
 
 def _check(flag: str, text: str, host: Dialect) -> None:
-    if text.partition("=")[2] == PLACEHOLDER:
-        raise UsageError(f"{flag} {text} still has the placeholder; replace {PLACEHOLDER} with the real value")
     if not host.keeps_unknown and OUR_NOTATION.search(text):
         raise UsageError(f"{host.name} may fill in the ${{...}} of {flag} itself; put the rule in a file, for --policy")
     for variable in host.variable.finditer(text):

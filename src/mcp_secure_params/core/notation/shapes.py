@@ -21,6 +21,8 @@ DEFINITIONS: Json = {"variable": {"type": "string", "pattern": r"\$\{"}}
 
 _VARIABLE = {"$ref": "#/$defs/variable"}
 JSON_LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+# What a drafted policy has where its user must give a value. No setting may hold it.
+BLANK = "<FILL IN>"
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -58,6 +60,8 @@ def scalar(node: Node) -> str:
         raise node.error(f"expected text, found {found}; put text that has punctuation in quotes")
     if node.empty:
         raise node.error("has no value; put text that is empty, is null, or starts with # or & in quotes")
+    if BLANK in node.value:
+        raise node.error(f"this blank of the draft is not filled in; replace {BLANK}, or remove the rules that use it")
     return node.value
 
 
