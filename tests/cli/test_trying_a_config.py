@@ -108,7 +108,7 @@ def test_each_tenant_reaches_the_server_with_its_own_values(config):
         assert seen(call(file, "plain").stdout)["headers"]["x-org"] == "acme"
         assert call(file, "plain", claims={"sub": "bob"}).returncode == 3
         assert "--claims" in run_here("inspect", file).stdout
-        assert "Tools: 1 open, 2 pinned." in run_here("inspect", file, "--claims", json.dumps(ALICE)).stdout
+        assert "Tools: 2 open, 1 pinned." in run_here("inspect", file, "--claims", json.dumps(ALICE)).stdout
 
 
 def test_an_app_is_called_in_the_command_s_own_process(config):

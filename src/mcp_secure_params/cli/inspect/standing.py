@@ -1,6 +1,6 @@
 """How each tool stands under the rules in force. The engine says what bounds it, and we add what might get past."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from mcp_secure_params.cli.inspect.names import FreeForm
@@ -83,6 +83,9 @@ def standing_of(verdict: Verdict, view: View) -> ToolStanding:
         return ToolStanding(verdict.name, ToolState.CLOSED, "the caller lacks a claim that it requires")
 
     parameters = parameters_of(operation.tool.definition)
+    if operation.confined:  # the bounds that the model is shown would hide what a parameter is
+        as_listed = {each.name: each.kind for each in parameters_of(verdict.listed)}
+        parameters = [replace(each, kind=as_listed.get(each.name, each.kind)) for each in parameters]
     settled = _settled_names(operation, engine)
     selects_safely = bool(operation.rules.keep) and not engine.policy.observe
     reaching = [
