@@ -22,9 +22,19 @@ def test_one_screen_shows_the_leak_the_refusal_and_the_honest_query(tmp_path, co
 
     middle = len(lines[0]) // 2
     ordinary, secure = "\n".join(line[:middle] for line in lines), "\n".join(line[middle:] for line in lines)
-    for words in ("query, instance", "leaked: CEO, 910000", "result: 1042, shipped", "Payroll leaked"):
+    for words in ("query, instance", "leaked: CEO, 910000", "result: 1042, c-7, sent", "Payroll leaked"):
         assert words in ordinary
-    for words in ('instance="checkout"', "refused", "no such table", "result: 1042, shipped", "Payroll stayed private"):
+    for words in (
+        'instance="checkout"',
+        "refused",
+        "no such table",
+        "result: 1042, c-7, sent",
+        "Payroll stayed private",
+    ):
         assert words in secure
-    assert "910000" not in secure
+    for words in ("leaked: c-2, delivered, 9 Elm Row", "result: c-7, sent", "The address leaked"):
+        assert words in ordinary
+    for words in ("refused: not available to you", "result: c-7, sent", "The address stayed private"):
+        assert words in secure
+    assert "910000" not in secure and "Elm Row" not in secure
     assert [path.name for path in tmp_path.iterdir()] == ["mcp.py"]

@@ -37,7 +37,7 @@ async def test_a_thousand_overlapping_calls_each_reach_their_own_tenant(targets,
         with client.bound({"tenant_id": f"tenant-{number % 100}"}):
             return (await client.call_tool("orders", {"item": f"item-{number}"})).content[0].text
 
-    async with SecureClient(targets[target], bind={"api_key": api_key}, mode=mode) as client:
+    async with SecureClient(targets[target], bind={"api_key": api_key}, mode=mode, shared=True) as client:
         texts = await asyncio.gather(*map(call, range(1000)))
     assert texts == [f"item-{number} of tenant-{number % 100} with {MARKER}" for number in range(1000)]
 

@@ -6,53 +6,15 @@ import anyio
 import pytest
 from mcp import MCPError
 from mcp.server import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Limits, SecureClient
+from tests.client.orders import POLICY, ordinary_shop
 from tests.client.raw_server import Failure, schema, text, tool
-
-OWNED = {"order_id": {"owned": {"tool": "get_order", "at": "user_id", "is": "${value:user_id}"}}}
-POLICY = {"expose": ["user_id"], "confine": OWNED}
-
-
-def shop():
-    """A server that knows nothing of us, with what it has cancelled. Order N is that of user N % 100."""
-    server, cancelled = MCPServer("shop", log_level=None), []
-
-    @server.tool()
-    async def whoami(user_id: str) -> str:
-        return user_id
-
-    @server.tool()
-    async def get_order(order_id: int) -> str:
-        if order_id >= 1000:
-            raise ToolError("No such order")
-        await anyio.lowlevel.checkpoint()
-        return json.dumps({"id": order_id, "user_id": f"u{order_id % 100}"})
-
-    @server.tool()
-    async def cancel(order_id: int | list[int]) -> str:
-        cancelled.append(order_id)
-        return "cancelled"
-
-    @server.tool()
-    async def export_all() -> str:
-        return "everything"
-
-    @server.resource("orders://{user}/latest")
-    def latest(user: str) -> str:
-        return f"the latest of {user}"
-
-    @server.prompt()
-    def apologise(user_id: str, order_id: str, tone: str = "kind") -> str:
-        return f"Apologise to {user_id} for {order_id}"
-
-    return server, cancelled
 
 
 async def test_a_thousand_overlapping_calls_for_a_hundred_users_each_reach_only_their_own_orders():
-    (server, cancelled), refused = shop(), []
+    (server, cancelled), refused = ordinary_shop(), []
 
     async def cancel(user, order):
         with client.bound({"user_id": f"u{user}"}):
@@ -69,7 +31,7 @@ async def test_a_thousand_overlapping_calls_for_a_hundred_users_each_reach_only_
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_anothers_order_reads_as_a_missing_one_and_a_tool_outside_the_scope_is_closed(mode, caplog):
-    server, cancelled = shop()
+    server, cancelled = ordinary_shop()
     async with SecureClient(server, mode=mode, policy=POLICY, bind={"user_id": "u7"}) as client:
         assert [each.name for each in await client.all_tools()] == ["whoami", "get_order", "cancel"]
         theirs, missing = [await client.call_tool("cancel", {"order_id": order}) for order in (8, 1007)]
@@ -110,7 +72,7 @@ async def test_the_applications_middleware_sees_nothing_of_a_lookup():
         seen.append(result := await call_next(message))
         return result
 
-    async with SecureClient(shop()[0], policy=POLICY, bind={"user_id": "u7"}, middleware=[record]) as client:
+    async with SecureClient(ordinary_shop()[0], policy=POLICY, bind={"user_id": "u7"}, middleware=[record]) as client:
         assert (await client.call_tool("cancel", {"order_id": 8})).is_error
     assert seen and "u8" not in repr(seen)
 
@@ -136,7 +98,7 @@ async def test_keep_filters_a_result_and_hides_why_a_call_failed(every_wire):
 
 async def test_resources_and_prompts_are_held_to_the_bindings():
     policy = {"expose": ["user_id"], "resources": ["orders://${value:user_id}/*"], "prompts": ["apologise"]}
-    async with SecureClient(shop()[0], policy=policy) as client:
+    async with SecureClient(ordinary_shop()[0], policy=policy) as client:
         with client.bound({"user_id": "u7"}):
             assert (await client.read_resource("orders://u7/latest")).contents[0].text == "the latest of u7"
             [listed] = (await client.list_prompts()).prompts
@@ -173,7 +135,7 @@ async def test_a_profile_takes_its_values_from_the_bindings(tmp_path, options):
 
 async def test_a_policy_may_be_a_file(tmp_path):
     (path := tmp_path / "policy.yaml").write_text(json.dumps(POLICY))
-    async with SecureClient(shop()[0], policy=path, bind={"user_id": "u7"}) as client:
+    async with SecureClient(ordinary_shop()[0], policy=path, bind={"user_id": "u7"}) as client:
         assert [(await client.call_tool("cancel", {"order_id": order})).is_error for order in (7, 8)] == [False, True]
 
 

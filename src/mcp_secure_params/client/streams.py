@@ -27,13 +27,13 @@ from mcp_secure_params.core.headers import PREFIX
 @asynccontextmanager
 async def gated(
     transport: Transport, gate: Gate, sessions: SessionLimits | None
-) -> AsyncIterator[tuple["_Reader", "_Writer"]]:
+) -> AsyncIterator[tuple["_GatedReader", "_GatedWriter"]]:
     """`transport`, with every message passing `gate`. Without `sessions`, all scopes share a legacy session."""
     failure = None
     async with transport as (reader, writer), anyio.create_task_group() as tasks:
         line = _Line(reader, writer, gate, sessions, tasks)
         try:
-            yield _Reader(line, reader), _Writer(line, writer)
+            yield _GatedReader(line, reader), _GatedWriter(line, writer)
         except Exception as error:
             failure = error  # raised below, or the task group would wrap it
         finally:
@@ -113,7 +113,7 @@ class _Line:
         return outgoing
 
 
-class _Stream:
+class _GatedStream:
     """One end of a line, which opens and closes with the transport's own."""
 
     def __init__(self, line: _Line, inner: Any) -> None:
@@ -130,12 +130,12 @@ class _Stream:
         await self._inner.__aexit__(*exc_info)
 
 
-class _Writer(_Stream):
+class _GatedWriter(_GatedStream):
     async def send(self, item: SessionMessage, /) -> None:
         await self._line.send(item)
 
 
-class _Reader(_Stream):
+class _GatedReader(_GatedStream):
     @property
     def last_context(self) -> Context | None:
         return self._line.last_context

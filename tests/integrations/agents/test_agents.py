@@ -11,10 +11,11 @@ import pytest
 from mcp import MCPError
 from pydantic import SecretStr
 
-from mcp_secure_params import CallRefused, Reason
+from mcp_secure_params import CallRefused, Reason, SecureClient
 from mcp_secure_params.core.masking import MARKER
 from mcp_secure_params.integrations.bridge import REFUSAL
 from tests.client.git_server import repository
+from tests.client.orders import POLICY, ordinary_shop
 from tests.client.shop import PNG
 from tests.integrations.agents.script import FRAMEWORKS, prompt
 
@@ -138,6 +139,19 @@ async def test_a_pin_confines_the_real_git_server_to_each_users_repository(agent
     agent.shown.clear()
     assert "Start theirs" in (await agent.run({"repo_path": theirs}, prompt(("git_log", {}))))[0]
     assert "repo_path" not in repr(agent.shown)
+
+
+async def test_a_policy_refuses_anothers_order_and_the_run_goes_on(agent):
+    server, cancelled = ordinary_shop()
+    async with SecureClient(server, policy=POLICY) as client:
+        await agent.start(client)
+        script = prompt(("cancel", {"order_id": 8}), ("cancel", {"order_id": 7}))
+        refusal, done = await agent.run({"user_id": "u7"}, script)
+        with pytest.raises(Exception) as raised:
+            await agent.run({"user": "u7"}, script)
+    assert "not available to you" in refusal and "cancelled" in done and cancelled == [7]
+    assert "export_all" not in repr(agent.shown)
+    assert isinstance(cause(raised.value), ValueError) and "bound name 'user'" in str(cause(raised.value))
 
 
 @pytest.mark.parametrize(
