@@ -153,6 +153,13 @@ def test_a_server_s_words_add_nothing_to_a_draft(server, tmp_path):
     assert states("--policy", draft, *tools) == (0, "closed closed confined closed")
 
 
+def test_a_credential_that_a_description_repeats_stays_out_of_the_draft(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "sk-canary-0123456789")
+    tools = server(tool("t", id={"type": "string", "description": f"As found with {secret}"}))
+    run_here("inspect", *PATIENT, "--draft", draft := tmp_path / "policy.yaml", *tools)
+    assert "As found with" in draft.read_text() and secret not in draft.read_text()
+
+
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.text(min_size=1).filter(str.isprintable), st.text())
 def test_any_name_and_description_stay_text_in_yaml(name, description):

@@ -82,7 +82,7 @@ def standing_of(verdict: Verdict, view: View) -> ToolStanding:
     if view.context.caller.id and not view.meets(operation.rules):
         return ToolStanding(verdict.name, ToolState.CLOSED, "the caller lacks a claim that it requires")
 
-    parameters = parameters_of(operation.tool.definition)
+    parameters = parameters_of(view.masker.listing(operation.tool.definition))
     if operation.confined:  # the bounds that the model is shown would hide what a parameter is
         as_listed = {each.name: each.kind for each in parameters_of(verdict.listed)}
         parameters = [replace(each, kind=as_listed.get(each.name, each.kind)) for each in parameters]
