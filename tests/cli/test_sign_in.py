@@ -9,9 +9,9 @@ import pytest
 
 from mcp_secure_params.cli.choosing import only_server
 from mcp_secure_params.cli.connecting import connected
+from mcp_secure_params.cli.login import logout
 from mcp_secure_params.cli.proxy import settings_from_flags
 from mcp_secure_params.cli.rule_options import NO_RULES
-from mcp_secure_params.cli.login import logout
 from mcp_secure_params.cli.wrap import wrap
 from mcp_secure_params.core.masking import MARKER
 from mcp_secure_params.transport.messages import TransportError
