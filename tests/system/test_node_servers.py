@@ -41,7 +41,8 @@ def roots_of(directory):
 async def test_a_bound_path_confines_the_filesystem_server_to_one_file(transport, era, tmp_path):
     (tmp_path / "mine").write_text("one\ntwo\n")
     command = [*node_program("mcp-server-filesystem"), tmp_path]
-    with front(transport, command, "--bind", f"path={tmp_path / 'mine'}", "--hide", "read_multiple_files") as target:
+    rules = "--bind", f"path={tmp_path / 'mine'}", "--hide", "read_multiple_files", "--allow", "tools"
+    with front(transport, command, *rules) as target:
         async with Client(target, mode=MODES[era]) as client:
             assert client.protocol_version == era
             tools = (await client.list_tools()).tools
