@@ -38,10 +38,10 @@ class Confined(Enforced):
         (
             '{one_of: [shop, "rep_*"]}',
             ["shop", "rep_a-1.b"],
-            ["Shop", "shop ", "rep_", "rep_a..b", "rep_a/b", "rep_a\n"],
+            ["Shop", "shop ", "rep_*", "rep_", "rep_a..b", "rep_a/b", "rep_a\n"],
         ),
         ("{one_of: [1, true]}", [1, "1", True], [2, Decimal("1.0"), False, "true", {"a": 1}, [[1]], [None]]),
-        ('{one_of: ["${value:v}", "${value:v}.*"]}', ["acme", "acme.a"], ["acme2", "x.acme.a", "acmeXa"]),
+        ('{one_of: ["${value:v}", "${value:v}.*"]}', ["acme", "acme.a"], ["acme.*", "acme2", "x.acme.a", "acmeXa"]),
         ("{one_of: [a, b]}", [["a", "b"]], [["a", "c"], [], '["a"]']),
         (
             '{except: [main, "rel/*"]}',
@@ -107,7 +107,7 @@ def test_rules_combine_and_all_must_pass():
 
 
 def test_append_comes_after_the_checks_and_cannot_be_left_out():
-    rule = '{fits: {pattern: "^[^:]*$"}, append: " org:${value:v}"}'
+    rule = '{fits: {pattern: "^[^:]+$"}, append: " org:${value:v}"}'
     p = Confined(rule, {})
     assert (p.passes("bug"), p.passes(None), p.passes(["a"])) == ("bug org:acme", " org:acme", ["a org:acme"])
     assert all(map(p.fault, ["org:rival", 1, []]))
@@ -138,6 +138,10 @@ def test_a_value_must_have_the_type_that_the_server_declares():
     assert "not of the type" in Confined("{fits: {maximum: 100}}", INTEGER).fault("1000")
     assert "not of the type" in Confined("{fits: {items: {maximum: 100}}}", array(INTEGER)).fault(["1000"])
     assert Confined("{except: a}").passes("[1]") == "[1]"
+    assert Confined("{except: a}", {**TEXT, "enum": ["b"]}).passes("c"), (
+        "the rest of its schema is the server's business"
+    )
+    assert Confined("{except: a}", array(True)).passes(["b"])
     assert Confined("{except: a}", {"anyOf": [TEXT, NULL]}).passes("[draft] b") == "[draft] b"
     assert "JSON inside a string" in Confined("{except: a}", {"anyOf": [TEXT, NULL]}).fault("null")
 
@@ -267,6 +271,13 @@ SLOPPY = {"type": "string", "required": False, "maxLength": "10", "$ref": "#/$de
 def test_a_sloppy_keyword_on_an_untouched_parameter_is_passed_on(policy):
     shop = Enforced(policy, tool("t", db={**TEXT, "required": True}, a=obj(db=TEXT), note=SLOPPY))
     assert shop.shown("t")["properties"]["note"] == SLOPPY
+
+
+def test_a_sloppy_keyword_beside_a_type_leaves_that_in_force_and_gos_nil_counts_as_absent():
+    listed = tool("t", n={**INTEGER, "required": False})
+    listed["inputSchema"]["required"] = None
+    shop = Enforced("confine: {n: {fits: {maximum: 9}}}", listed)
+    assert shop.sent("t", {"n": 1}) and shop.refusal("t", {"n": "10"}).reason == "out_of_bounds"
 
 
 def test_a_sloppy_keyword_on_a_pin_or_its_path_hides_the_tool():

@@ -129,6 +129,15 @@ def test_a_tool_whose_path_crosses_anything_stranger_is_hidden_with_the_reason(s
     assert shop.listing() == {} and why in shop.summary
 
 
+def test_a_pin_in_an_optional_object_does_not_make_that_required():
+    assert not Enforced(BIND, search(REF)).shown("search").get("required")
+
+
+def test_a_name_is_cut_only_at_its_dots():
+    shop = Enforced("bind: {a.b_c: acme}", tool("search", a=obj(b=obj(c=TEXT))), tool("other", a=obj(b_c=TEXT)))
+    assert list(shop.listing()) == ["other"]
+
+
 def test_a_tool_whose_parameter_is_plain_text_does_not_have_the_pin():
     shop = Enforced(BIND, search(REF), tool("other", request={**TEXT, "minLength": 1}))
     assert "outside the scope: 'other'" in shop.summary

@@ -37,6 +37,7 @@ ALL = "get_rows get_zone drop"
         ("bind: {tenant: a}, tools: {drop: {confine: {db: {one_of: a}}}}", "get_rows drop"),
         ("bind: {tenant: a}, tools: {drop: {keep: {is: a}}}", "get_rows drop"),
         ("bind: {tenant: a, region: eu}", "get_rows get_zone"),
+        ("values: {v: {claim: v}}, bind: {region: eu}, confine: {db: {except: '${value:v}'}}", "get_rows get_zone"),
         # What does not.
         ("bind: {tenant: a}, allow: [resources], read_only: false", "get_rows"),
         ("bind: {tenant: a, key: {value: a, secret: true}}", "get_rows"),
@@ -82,8 +83,18 @@ def test_a_new_tool_stays_closed_and_so_does_one_that_loses_its_ruled_parameter(
     assert shop.refusal("drop").reason == shop.refusal("connect").reason == "unknown_tool"
 
 
-def test_a_tool_that_is_listed_twice_is_hidden():
-    assert Enforced("{}", tool("a", x=TEXT), tool("a", y=TEXT)).listing() == {}
+def test_a_tool_that_is_listed_twice_or_without_a_schema_is_hidden():
+    assert Enforced("{}", tool("a", x=TEXT), tool("a", y=TEXT), {"name": "b"}).listing() == {}
+
+
+def test_a_verdict_is_kept_for_as_long_as_its_definition():
+    shop = Enforced("bind: {tenant: a}", *TOOLS)
+    assert shop.decide("get_rows").operation is shop.decide("get_rows").operation
+
+
+def test_under_reviewed_a_look_alike_of_a_confined_name_is_never_and_its_tool_stays():
+    shop = Enforced("{reviewed: [], confine: {db: {except: a}}}", tool("a", db=TEXT), tool("twin", DB=TEXT))
+    assert shop.refusal("twin", {"DB": "a"}).reason == "out_of_bounds" and "DB" not in repr(shop.shown("twin"))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +143,7 @@ OBSERVED = [*TOOLS, tool("search"), tool("admin"), tool("secret"), tool("login",
         ("get_zone", {"region": "eu"}, None),
         ("get_zone", {"region": "us"}, "out_of_bounds"),
         ("get_zone", {}, "out_of_bounds"),
+        ("get_zone", {"region": "eu", "unlisted": 1}, None),
         ("drop", {"db": "a"}, "unknown_tool"),
     ],
 )

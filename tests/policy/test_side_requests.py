@@ -3,6 +3,7 @@
 import pytest
 
 from mcp_secure_params.core.admission import MAX_SECURE_VALUES
+from mcp_secure_params.core.protocol import TASKS
 from mcp_secure_params.core.sealing import Sealer
 from tests.support.enforced import TEXT, Enforced, refusal, tool
 
@@ -175,3 +176,25 @@ def test_only_a_prompts_free_arguments_are_completed_and_with_the_pins():
     assert complete(shop, ref, "topic", db="shop").params["context"] == {"arguments": {"db": "shop", "tenant": "acme"}}
     for name, db in (("tenant", "shop"), ("db", "shop"), ("topic", "other")):
         assert refusal(complete, shop, ref, name, db=db).reason == "out_of_bounds"
+
+
+def test_a_value_that_is_not_the_hosts_cannot_be_sent_by_it():
+    shop, read = resources(), {"uri": "orders://acme/1"}
+    forged = shop.request("resources/read", {**read, "secureArguments": {"org": "rival"}}, **ACME)
+    assert forged.scope == shop.request("resources/read", read, **ACME).scope
+
+
+def test_only_all_advertises_unknown_extensions_and_even_it_passes_no_look_alike():
+    offered = {"experimental": {}, "extensions": {TASKS: {}, "vendor/x": {}}}
+    assert Enforced("{}").engine.doors.capabilities(offered) == {"extensions": {TASKS: {}}}
+    doors = Enforced("allow: all").engine.doors
+    assert doors.capabilities(offered) == offered and "look-alike" in refusal(doors.check, "Tools/Call").message
+
+
+def test_what_is_malformed_in_a_servers_list_is_left_out():
+    listed = prompts().request("prompts/list").finish({"prompts": [7, {"name": 7}, PROMPTS[0]]})["prompts"]
+    assert [each["name"] for each in listed] == ["report"]
+    shop, ref = resources(), {"type": "ref/resource", "uri": "orders://{tenant}/{id}"}
+    shop.answers["resources/templates/list"] = {"resourceTemplates": [7, *TEMPLATES]}
+    completed = complete(shop, ref, "id", tenant="acme").finish({"completion": {"values": [{"of": "rival"}, "1"]}})
+    assert completed["completion"]["values"] == ["1"]

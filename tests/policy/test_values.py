@@ -1,13 +1,17 @@
 """Where values come from, and that each stays text in whatever it is put into."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from mcp_secure_params.core.errors import SettingsError
+from mcp_secure_params.core.errors import SchemaError, SettingsError
 from mcp_secure_params.core.masking import MARKER
 from mcp_secure_params.core.notation.node import node_of
 from mcp_secure_params.core.sealing import Sealer
 from mcp_secure_params.policy import constants, files
+from mcp_secure_params.policy.policy import Rules
 from mcp_secure_params.policy.recent import RecentMaskers
+from mcp_secure_params.policy.sources import Text
 from mcp_secure_params.policy.templates import TEMPLATE
 from tests.support.enforced import INTEGER, TEXT, Enforced, obj, policy_in, refusal, run, text_result, tool
 
@@ -199,3 +203,44 @@ def test_under_auth_so_does_one_of_its_lookup():
     native = tool("native") | {"secureInputSchema": obj("org", org=TEXT)}
     shop = Enforced("confine: {db: {one_of: {tool: native, at: id}}}", native, QUERY, authenticated=True)
     assert shop.listing() == {}
+
+
+def test_a_task_carries_only_what_the_caller_brought():
+    assert Enforced("{expose: [tenant], bind: {db: a}}", QUERY).decide("query", {}, {"tenant": "b"}).brought == {
+        "tenant": "b"
+    }
+
+
+def test_the_values_in_a_servers_url_are_masked_in_every_reply():
+    shop = Enforced("values: {org: {claim: org}}", QUERY, target_values=frozenset(["org"]))
+    assert shop.view({"org": "acme-corp"}).masker.text("no acme-corp") == "no ***"
+
+
+def test_a_files_text_is_kept_for_a_moment(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "REREAD_SECONDS", 3600)
+    (key := tmp_path / "key").write_text("first")
+    known = files.ValueFiles()
+    assert known.text(key) == "first" and key.write_text("second") and known.text(key) == "first"
+
+
+def test_a_value_cannot_use_one_that_only_another_tool_has():
+    shop = Enforced("bind: {db: a}", QUERY)
+    rules = Rules({"db": Text(TEMPLATE.read(node_of("${value:other}")))})
+    with pytest.raises(SchemaError, match="which only another tool has"):
+        shop.engine.compile(QUERY, rules, {})
+
+
+def test_a_value_that_cannot_be_a_header_is_a_fault_of_whoever_gave_it():
+    routed = tool("query", n={**INTEGER, "x-mcp-header": "N"}, db=TEXT)
+    assert Enforced("bind: {db: a}", routed).refusal("query", {"n": 2**60}).reason == "unknown_argument"
+    assert Enforced("expose: [n]", routed).refusal("query", {}, {"n": 2**60}).reason != "unknown_argument"
+
+
+def test_what_a_host_bound_as_a_secret_is_not_mirrored():
+    async def read(names):
+        return {"db": "hunter22"}
+
+    shop = Enforced("expose: [db]", tool("query", db={**TEXT, "x-mcp-header": "Db"}))
+    view = shop.view()
+    view.context.bindings = SimpleNamespace(names=["db"], secrets={"db": ["hunter22"]}, read=read)
+    assert "bound as a secret" in refusal(run, view.admit({"name": "query"}, shop.catalogue)).message

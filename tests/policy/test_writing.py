@@ -1,6 +1,7 @@
 """Where a policy is written: flags, a file and a profile, and the mistakes that stop a start."""
 
 import json
+import re
 
 import jsonschema_rs
 import pytest
@@ -9,8 +10,11 @@ import yaml
 from mcp_secure_params.cli.arguments import UsageError
 from mcp_secure_params.cli.rule_options import RuleOptions
 from mcp_secure_params.config import profiles
+from mcp_secure_params.config.layers import read_policy
 from mcp_secure_params.core.errors import SettingsError
+from mcp_secure_params.core.notation.node import node_of
 from mcp_secure_params.policy import review
+from mcp_secure_params.policy.policy import Policy
 from tests.support.enforced import INTEGER, TEXT, Enforced, obj, policy_in, tool
 from tests.support.processes import ROOT
 
@@ -135,6 +139,11 @@ def test_a_profile_with_only_some_of_its_values_stops_the_start():
         ("confine: {port: {except: []}}", "1:26", "at least one pattern"),
         ("confine: {port: {except: ' '}}", "1:26", "cannot be empty"),
         ("confine: {port: {one_of: a, split: a, json: true}}", "1:17", "does not go with json"),
+        ("confine: {port: {one_of: a, split: ''}}", "1:17", "split takes the separator"),
+        ("confine: {port: {fits: [a]}}", "1:24", "expected a JSON Schema"),
+        ("bind: {tenant: {env: hunter-2}}", "1:22", "the bare name"),
+        ("bind: {tenant: {env: '${UNSET_HERE:-PATH}'}}", "1:22", "the bare name"),
+        ("bind: {tenant: {env: UNSET_HERE}}", "1:22", "the variable UNSET_HERE is not set"),
         ("confine: {port: {fits: {maximun: 1}}}", "1:24", "did you mean 'maximum'"),
         ("confine: {port: {fits: {maximum: a}}}", "1:24", "maximum"),
         ("confine: {port: {fits: {}}}", "1:24", "expected a JSON Schema"),
@@ -197,3 +206,18 @@ def test_the_configs_json_schema_covers_the_policy():
     assert policy_in(EVERY_KEY).observe and validator.is_valid({"mcpServers": {"a": server}})
     for wrong in ({"oneof": ["a"]}, {"owned": {"tool": "t"}}, "nevr"):
         assert not validator.is_valid({"mcpServers": {"a": server | {"confine": {"a": wrong}}}})
+
+
+def test_a_policy_knows_whether_it_needs_a_token():
+    policies = ["bind: {a: b, c: {header: X}}", "expose: {a: {in_claim: b}}", "tools: {t: {require: {plan: a}}}"]
+    assert [policy_in(each).value_that_needs_token() for each in policies] == [None, "a", "plan"]
+
+
+@pytest.mark.parametrize("page", ["policy", "rules", "confinement"])
+def test_the_examples_in_the_docs_are_policies(page):
+    examples = re.findall(r"^```yaml\n(.*?)^```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL | re.MULTILINE)
+    assert examples
+    for example in examples:
+        given = yaml.safe_load(example)
+        elsewhere = set(re.findall(r"\$\{value:(\w+)", example)).difference(given.get("expose", ()))
+        assert read_policy(node_of({"values": dict.fromkeys(elsewhere, "x"), **given})) != Policy()

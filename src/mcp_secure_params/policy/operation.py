@@ -1,4 +1,8 @@
-"""A tool or a prompt, compiled under one server's rules."""
+"""A tool or a prompt, compiled under one server's rules.
+
+Its schema is first rewritten for the confinements and the nested pins. Then its lookups are compiled, the host is asked
+for the values that the rules need, and `compile_tool` splits the pins off.
+"""
 
 import functools
 from collections.abc import Callable, Collection, Mapping
@@ -46,6 +50,7 @@ class Operation:
         rewritten = _tolerantly_rewritten(schema, rules, observe) if ruled else Rewritten(schema)
         self.nested_pins, self.confined = rewritten.nested_pins, rewritten.confined
         self.impossible = rewritten.impossible
+        """The `never` parameters that it requires."""
 
         own_secure = listed.get(SECURE_SCHEMA)
         parameters = declared_names(rewritten.schema) if ruled else frozenset()
@@ -66,15 +71,20 @@ class Operation:
         self.for_rules_only = declared_names(extra) if extra else frozenset[str]()
         """What the host supplies for the sake of the rules, and the tool does not get."""
         secure = merge(own_secure, extra) if own_secure and extra else extra or own_secure
-        self.tool = self._compile({**listed, "inputSchema": rewritten.schema, SECURE_SCHEMA: secure}, listed, observe)
+        self.tool = self._compile({**listed, "inputSchema": rewritten.schema, SECURE_SCHEMA: secure}, listed)
+        self._refuse_mirrored_secrets()
+        if not observe and (self.confined or rules.reviewed is not None):
+            self.tool = self._without_unlisted_arguments(rewritten.schema)
         self.name = self.tool.name
 
         self.bound = [name for name, source in self.pins.items() if not source.from_host]
+        """The pins whose values the policy supplies."""
         self._checked_once: Callable[..., Json] = functools.lru_cache(CHECKED_TENANTS)(self._checked)
         self.confined_spellings = {fold(name) for name in rules.confine}
         self.would_be_closed = False
         """Whether it is offered only because of `observe`."""
         self.is_bounded = bool(rules.confine or self.confined or rules.keep or observe)
+        """Whether a call has more to pass than its pins."""
 
     def __repr__(self) -> str:
         return f"Operation({self.name!r})"
@@ -159,7 +169,8 @@ class Operation:
         extra = functools.reduce(merge, parts)
         return without(extra, "required") if observe else extra
 
-    def _compile(self, prepared: Json, listed: Json, observe: bool) -> SecureTool:
+    def _compile(self, prepared: Json, listed: Json) -> SecureTool:
+        """The tool with its pins split off. `prepared` is `listed` with the rewritten schemas."""
         pins, schema = self.rules.pins, listed["inputSchema"]
         exposed = [name for name, source in pins.items() if source.from_host]
         optional = [name for name in exposed if not pins[name].required or name in self.for_rules_only]
@@ -167,17 +178,21 @@ class Operation:
         if tool.definition["inputSchema"] is not schema:
             definition = {**tool.definition, "inputSchema": put_back(tool.definition["inputSchema"])}
             tool = replace(tool, definition=definition)
-        if self.nested_pins:
+        if self.nested_pins:  # the rewriting moved them, and the server has not
             tool = replace(tool, upstream_mirrors=find_mirrors(schema, listed.get(SECURE_SCHEMA) or {}))
-        for mirror in tool.upstream_mirrors:
+        return tool
+
+    def _refuse_mirrored_secrets(self) -> None:
+        for mirror in self.tool.upstream_mirrors:
             for name in (mirror.path[0], ".".join(mirror.path)):
                 if name in self.pins and self.pins[name].secret:
                     raise SchemaError(f"{quote(name)} is a secret, and the server wants it in a header")
-        if observe or not (self.confined or self.rules.reviewed is not None):
-            return tool
+
+    def _without_unlisted_arguments(self, schema: Schema) -> SecureTool:
+        """The tool, taking only the arguments that `schema` lists, or welcomes where no review is asked for."""
+        admits = admits_extras(schema) if self.rules.reviewed is None else _admits_none
         # A `never` parameter counts as listed here, so that its own rule refuses it, or drops a null.
-        admits = admits_extras(prepared["inputSchema"]) if self.rules.reviewed is None else _admits_none
-        return replace(tool, public_names=self.declared - tool.moved, admits_extra=admits)
+        return replace(self.tool, public_names=self.declared - self.tool.moved, admits_extra=admits)
 
 
 def _tolerantly_rewritten(schema: Schema, rules: Rules, observe: bool) -> Rewritten:
