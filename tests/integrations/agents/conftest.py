@@ -17,7 +17,7 @@ from tests.integrations.agents.script import FRAMEWORKS
 os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")  # a process can set its tracer provider only once
 def spans():
     """The spans of the frameworks that use OpenTelemetry, and of the SDK. They stay in memory."""
     exporter, provider = InMemorySpanExporter(), TracerProvider()
