@@ -78,6 +78,14 @@ def test_a_wrapped_entry_shows_its_rules_as_its_host_would_start_it(server, tmp_
     assert_one_line(run_here("inspect", file, "--draft", tmp_path / "new.yaml"), 2, "has a policy file already")
 
 
+@pytest.mark.parametrize("args", [["--bnd", "a=b", "--", "x"], ["--help"], ["--bind-secret", "a=UNSET_", "x"]])
+def test_a_wrapped_entry_whose_proxy_would_not_start_is_an_error(tmp_path, args):
+    entry = {"command": "mcp-secure-params", "args": ["proxy", *args]}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
+    done = run_here("inspect", file)
+    assert done.returncode == 1 and "its proxy would not start" in done.stdout
+
+
 def test_parameters_are_seen_at_any_depth():
     listed = tool(
         "t",

@@ -7,10 +7,9 @@ import threading
 import msgspec
 import pytest
 
-from mcp_secure_params.cli.choosing import only_server
+from mcp_secure_params.cli.choosing import by_flags
 from mcp_secure_params.cli.connecting import connected
 from mcp_secure_params.cli.login import logout
-from mcp_secure_params.cli.proxy import settings_from_flags
 from mcp_secure_params.cli.rule_options import NO_RULES
 from mcp_secure_params.cli.wrap import wrap
 from mcp_secure_params.core.masking import MARKER
@@ -58,7 +57,7 @@ def signed_in(server, **changes):
 
 def whoami(url, **headers):
     async def call():
-        async with connected(only_server(settings_from_flags(Url(url, headers), NO_RULES)), 60) as server:
+        async with connected(by_flags(Url(url, headers), NO_RULES), 60) as server:
             return (await server.link.call("tools/call", {"name": "whoami"}))["result"]["content"][0]["text"]
 
     return asyncio.run(call())

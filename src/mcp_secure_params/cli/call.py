@@ -24,13 +24,13 @@ from mcp_secure_params.cli.choosing import (
     ChosenServer,
     ServerOptions,
     behind,
+    by_flags,
     file_of,
     in_config,
-    only_server,
+    only_one,
 )
 from mcp_secure_params.cli.connecting import ANSWER_SECONDS, ReachedServer, answered, connected
 from mcp_secure_params.cli.hosts import target_of
-from mcp_secure_params.cli.proxy import settings_from_flags
 from mcp_secure_params.cli.reports import clip, show_json, write
 from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions
 from mcp_secure_params.cli.terminal import plain, say
@@ -107,7 +107,11 @@ def call(
     chosen, has_policy = _chosen(target, options, rules)
     verdict = _PolicyVerdict() if has_policy else None
     response = asyncio.run(_response(chosen, params, verdict, timeout, log))
+    return _report(tool, response, verdict, as_json=as_json)
 
+
+def _report(tool: str, response: Message, verdict: _PolicyVerdict | None, *, as_json: bool) -> int:
+    """Print the response, and return the exit status."""
     error, result = object_at(response, "error"), object_at(response, "result")
     if as_json:
         show_json({"error": error} if "error" in response else result)
@@ -116,11 +120,8 @@ def call(
     if verdict and verdict.would_refuse:
         say(f"warning: without observe, the policy would refuse the call ({verdict.would_refuse})")
     if verdict and verdict.refused:
-        say(
-            clip(
-                f"error: the policy refused the call ({verdict.refused}){': ' * bool(error)}{error.get('message', '')}"
-            )
-        )
+        cause = f": {error['message']}" if error else ""  # a tool error has been printed as the result
+        say(clip(f"error: the policy refused the call ({verdict.refused}){cause}"))
         return REFUSED
     if "error" in response:
         say(clip(f"error: the server refused the call: {error.get('message')} ({error.get('code')})"))
@@ -133,8 +134,7 @@ def _chosen(target: Sequence[str], options: ServerOptions, rules: RuleOptions) -
     """The server, and whether we enforce a policy on it. A wrapped entry's own proxy does that itself."""
     file, has_rules = file_of(target, options), rules != NO_RULES
     if isinstance(file, Path):
-        chosen = in_config(file, options, rules)[0]
-        only_server(chosen.settings)
+        chosen = only_one(in_config(file, options, rules))
         if chosen.settings.auth and not options.claims:
             raise UsageError(f"""{file} has auth, so say who calls, as in --claims '{{"sub": "alice"}}'""")
         return chosen, True
@@ -142,7 +142,7 @@ def _chosen(target: Sequence[str], options: ServerOptions, rules: RuleOptions) -
     if entry and has_rules:
         return behind(entry, rules), True
     where = target_of(entry) if entry else parse_target(target, options.header)
-    return only_server(settings_from_flags(where, rules)), has_rules
+    return by_flags(where, rules), has_rules
 
 
 async def _response(

@@ -30,7 +30,7 @@ from mcp_secure_params.config.policy import POLICY_FIELDS
 from mcp_secure_params.config.settings import ServerSettings, Settings
 from mcp_secure_params.core.protocol import without
 from mcp_secure_params.policy.caller import ANONYMOUS, Caller
-from mcp_secure_params.transport.targets import Command
+from mcp_secure_params.transport.targets import Command, Target
 
 # A JSON file is the proxy's own if a server has one of these keys. Hosts use the others too.
 _OUR_KEYS = {"app", "policy", *POLICY_FIELDS} - {"tools", "includeTools", "excludeTools", "disabledTools"}
@@ -102,14 +102,18 @@ def in_config(path: Path, options: ServerOptions, rules: RuleOptions) -> list[Ch
         claims = parse_object(options.claims, "--claims")
         caller = Caller(str(claims.get("sub") or "caller"), claims)
     headers = {name.lower(): value for name, value in parse_headers(options.header).items()}
-    return [ChosenServer(server, settings, caller, headers or None) for server in settings.servers.values()]
+    return [replace(each, caller=caller, headers=headers or None) for each in _servers_of(settings)]
 
 
-def only_server(settings: Settings) -> ChosenServer:
-    first, *others = settings.servers.values()
+def by_flags(target: Target, rules: RuleOptions) -> ChosenServer:
+    return only_one(_servers_of(settings_from_flags(target, rules)))
+
+
+def only_one(servers: list[ChosenServer]) -> ChosenServer:
+    first, *others = servers
     if others:
-        raise UsageError(f"there are several servers; choose with --server {'|'.join(settings.servers)}")
-    return ChosenServer(first, settings)
+        raise UsageError(f"there are several servers; choose with --server {'|'.join(first.settings.servers)}")
+    return first
 
 
 def behind(entry: Entry, rules: RuleOptions) -> ChosenServer:
@@ -117,13 +121,13 @@ def behind(entry: Entry, rules: RuleOptions) -> ChosenServer:
     target = target_of(entry)
     line = ProxyLine.parse(list(target.argv)) if isinstance(target, Command) else None
     if line is None or not (is_installation(line.launcher) or PurePath(line.launcher[0]).stem in _LOCAL_LAUNCHERS):
-        return only_server(settings_from_flags(target, rules))
+        return by_flags(target, rules)
     assert isinstance(target, Command)
     added = replace(rules, policy=rules.policy and os.path.abspath(rules.policy)).flags()
     words = line.with_options(added).words()[len(line.launcher) + 1 :]
     try:
         with _in_surroundings_of(target):
-            chosen = only_server(_settings_of_proxy(words))
+            chosen = only_one(_servers_of(_settings_of_proxy(words)))
     except (CycloptsError, UsageError, OSError) as error:
         raise entry.node.error(f"its proxy would not start: {' '.join(str(error).split())}") from None
     if not isinstance(inner := chosen.server.target, Command):
@@ -133,9 +137,15 @@ def behind(entry: Entry, rules: RuleOptions) -> ChosenServer:
     return replace(chosen, server=replace(chosen.server, target=replace(inner, env=env, cwd=inner.cwd or target.cwd)))
 
 
+def _servers_of(settings: Settings) -> list[ChosenServer]:
+    return [ChosenServer(server, settings) for server in settings.servers.values()]
+
+
 def _settings_of_proxy(words: list[str]) -> Settings:
     """What the `proxy` command makes of `words`."""
-    command_line = CommandLine(default_command=proxy, default_parameter=Parameter(negative=()))
+    command_line = CommandLine(
+        default_command=proxy, default_parameter=Parameter(negative=()), help_flags=(), version_flags=()
+    )
     _, given, _ = command_line.parse_args(words, exit_on_error=False, print_error=False)
     given.apply_defaults()
     return settings_reader(given.args, **given.kwargs)()

@@ -16,9 +16,9 @@ from mcp_secure_params.cli.choosing import (
     ChosenServer,
     ServerOptions,
     behind,
+    by_flags,
     file_of,
     in_config,
-    only_server,
 )
 from mcp_secure_params.cli.connecting import ANSWER_SECONDS, connected
 from mcp_secure_params.cli.hosts import Entry, HostFile
@@ -34,7 +34,6 @@ from mcp_secure_params.cli.inspect.advice import (
 from mcp_secure_params.cli.inspect.draft import save_draft
 from mcp_secure_params.cli.inspect.findings import Findings, examine
 from mcp_secure_params.cli.inspect.layout import blocks
-from mcp_secure_params.cli.proxy import settings_from_flags
 from mcp_secure_params.cli.reports import clip, show, show_json
 from mcp_secure_params.cli.rule_options import NO_RULES, RuleOptions
 from mcp_secure_params.cli.terminal import plain
@@ -128,7 +127,7 @@ def _inspections(
         return [_Inspection(each.server.name, each) for each in in_config(file, options, rules)]
     if file is None:
         target = parse_target(words, options.header)
-        chosen = only_server(settings_from_flags(target, rules))
+        chosen = by_flags(target, rules)
         return [_Inspection(str(target), chosen, proxy_frame(target, rules), has_policy_file=bool(rules.policy))]
     has_projects = any(entry.project != NO_PROJECT for entry in file.entries(None, None))
     return [_of_entry(entry, rules, has_projects) for entry in file.entries(options.server, options.project)]
