@@ -283,3 +283,13 @@ def test_a_sloppy_keyword_beside_a_type_leaves_that_in_force_and_gos_nil_counts_
 def test_a_sloppy_keyword_on_a_pin_or_its_path_hides_the_tool():
     assert Enforced("bind: {db: a}", tool("t", db=SLOPPY)).listing() == {}
     assert Enforced("bind: {a.db: a}", tool("t", a=obj(db=TEXT) | {"$ref": "#/$defs/Gone"})).listing() == {}
+
+
+def test_a_rule_does_not_look_into_a_tool_or_a_parameter_that_it_does_not_concern():
+    strange = {
+        "name": "t",
+        "inputSchema": obj(p=TEXT, db=TEXT) | {"anyOf": [{"required": ["p"]}, {"required": ["db"]}]},
+    }
+    invalid = {"name": "u", "inputSchema": {"type": "object", "minProperties": "one"}}
+    shop = Enforced("confine: {p: {except: x}, a.b: never}", strange, invalid, tool("v", a=obj(b=TEXT)))
+    assert shop.sent("t", {"p": "y"}) and shop.listing()["u"] == invalid

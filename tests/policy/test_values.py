@@ -139,8 +139,9 @@ def test_a_rotated_secret_is_used_and_the_former_one_stays_masked(tmp_path, monk
         monkeypatch.setattr(module, "REREAD_SECONDS", -1)
     (key := tmp_path / "key").write_text("first-secret")
     shop = Enforced(policy_in("bind: {db: {file: key}}", tmp_path), QUERY)
+    scope = shop.view().scope
     key.write_text("second-secret")
-    assert shop.sent("query") == {"db": "second-secret"}
+    assert shop.sent("query") == {"db": "second-secret"} and shop.view().scope == scope
     assert shop.engine.masker.text("first-secret second-secret") == "*** ***"
     key.write_text("")
     assert shop.refusal("query").reason == "missing_value"
@@ -244,3 +245,16 @@ def test_what_a_host_bound_as_a_secret_is_not_mirrored():
     view = shop.view()
     view.context.bindings = SimpleNamespace(names=["db"], secrets={"db": ["hunter22"]}, read=read)
     assert "bound as a secret" in refusal(run, view.admit({"name": "query"}, shop.catalogue)).message
+
+
+def test_an_attempted_override_is_noted_with_the_values_that_the_caller_may_use():
+    shop = Enforced("{expose: {tenant: {in_claim: orgs}}, bind: {db: {claim: db}}}", QUERY)
+    for tenant, noted in (("a", {"tenant": "a", "db": "x"}), ("b", {})):
+        refused = shop.refusal("query", {"db": "y"}, {"tenant": tenant}, claims={"orgs": ["a"], "db": "x"})
+        assert refused.reason == "collision" and shop.notes.values == noted
+
+
+def test_an_exposed_parameter_is_required_although_the_server_has_a_default():
+    shop = Enforced("expose: [tenant]", QUERY)
+    assert shop.listing()["query"]["secureInputSchema"]["required"] == ["tenant"] and not shop.listing(capable=False)
+    assert shop.refusal("query").reason == "missing_value"

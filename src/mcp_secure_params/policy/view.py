@@ -1,12 +1,13 @@
 """A policy as one request meets it: what its caller is offered, and the sequence by which a call is admitted."""
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 
-from mcp_secure_params.core.admission import check_arguments, tool_name
+from mcp_secure_params.core.admission import admit, check_arguments, tool_name
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.names import quote
-from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.protocol import SECURE_ARGUMENTS, Json, without
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.policy.collisions import admitted_call
@@ -76,7 +77,12 @@ class View:
         # The model may not set a secure parameter, and the host's values must fit their schema.
         if context.bindings and tool.secure:
             params = {**params, SECURE_ARGUMENTS: await context.bindings.read(tool.secure.names)}
-        admitted = admitted_call(operation, params, engine, context)
+        try:
+            admitted = admitted_call(operation, params, engine, context)
+        except Refusal:
+            if context.notes.overridden:
+                self._note_values(operation, params)
+            raise
 
         # The caller must be granted those values, and the policy adds its own.
         call = PendingCall(engine, context, operation, admitted.values, self.scope_with(admitted.values))
@@ -103,6 +109,13 @@ class View:
         call = PendingCall(self.engine, self.context, operation, given, self.scope_with(given))
         call.check_same_as(brought)
         return call.decision()
+
+    def _note_values(self, operation: Operation, params: Json) -> None:
+        """Note the values that a refused call would have had, so that an attempted override is traced to its tenant."""
+        with suppress(Refusal):
+            given = admit(operation.tool, without(params, "arguments"), limits=self.engine.limits).values
+            call = PendingCall(self.engine, self.context, operation, given, self.scope)
+            self.context.notes.values = {**given, **call.values}
 
     def _offered(self, listed: Json, catalogue: Catalogue) -> Operation | None:
         operation = self.engine.verdict(listed, catalogue.tools, catalogue.ambiguous).operation
