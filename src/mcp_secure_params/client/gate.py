@@ -4,12 +4,13 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import anyio
 from mcp import MCPError
+from msgspec.structs import replace
 
 from mcp_secure_params.client.bindings import BindingSet, CallValues
 from mcp_secure_params.client.tools import OfferedTools

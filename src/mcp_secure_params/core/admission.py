@@ -1,7 +1,6 @@
 """The checks that a `tools/call` passes before any tool sees it, in the order in which they apply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.masking import MARKER, holds_marker
 from mcp_secure_params.core.names import ProtocolKeys, fold, quote
 from mcp_secure_params.core.protocol import EXTENSION, SECURE_ARGUMENTS, Json
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.core.spellings import texts_in
 from mcp_secure_params.core.tool import SecureTool
 
@@ -24,12 +24,11 @@ MAX_SECURE_VALUES = 10_000
 _CALL_KEYS = ProtocolKeys(["name", "arguments", SECURE_ARGUMENTS, "_meta", "inputResponses", "requestState", "task"])
 
 
-@dataclass(slots=True)
-class Admitted:
+class Admitted(Record):
     """A call that passed. `discarded` names the secure parameters that the model tried to set."""
 
     arguments: Json
-    values: Json = field(repr=False)
+    values: Json
     discarded: tuple[str, ...] = ()
 
 

@@ -1,23 +1,22 @@
 """Input rounds tied to the values: a confirmation given for one tenant cannot be spent on another."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.core.sealing import Sealer
 
 
-@dataclass(slots=True)
-class Round:
+class Round(Record):
     """One round of a call. `open` its params before the tool runs, and `seal` its result afterwards."""
 
     sealer: Sealer
     tool: str
     caller: Any
-    values: Mapping[str, Any] = field(repr=False)
+    values: Mapping[str, Any]
     limits: Limits = DEFAULT_LIMITS
     number: int = 0
 

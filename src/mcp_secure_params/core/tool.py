@@ -94,7 +94,9 @@ class SecureTool:
         """The params for the server: the admitted `arguments`, and each of `values` where the server expects it."""
         forwarded = dict(params)
         forwarded.pop(SECURE_ARGUMENTS, None)
-        if self.moved:
+        if self.moved.issuperset(values):
+            arguments, values = arguments | values, {}
+        elif self.moved:
             given, arguments, values = values, dict(arguments), {}
             for name, value in given.items():
                 (arguments if name in self.moved else values)[name] = value

@@ -1,16 +1,17 @@
 """What an adapter tells the engine about one request, and what the engine notes about it in return."""
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from msgspec import field
 
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.policy.caller import ANONYMOUS, Caller
 
 
-@dataclass(slots=True, repr=False)
-class OwnRequest:
+class OwnRequest(Record):
     """A request that the engine itself makes of the server, such as a lookup."""
 
     method: str
@@ -40,13 +41,12 @@ class HostBindings(Protocol):
         """The values of those of `names` that are bound."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Notes:
+class Notes(Record, kw_only=True):
     """What the engine learned of a call, whether or not it admitted it."""
 
     tool: str | None = None
     """Set once the name is known to be one of the server's tools, so that it is safe as a label."""
-    values: Json = field(default_factory=dict, repr=False)
+    values: Json = field(default_factory=dict)
     """Its secure values, by name."""
     overridden: tuple[str, ...] = ()
     """The secure parameters that the model tried to set, whether the call was refused or they were discarded."""
@@ -54,8 +54,7 @@ class Notes:
     """Under `observe`, the reason for which it would have been refused."""
 
 
-@dataclass(slots=True, repr=False)
-class Context:
+class Context(Record):
     """The circumstances of one request."""
 
     caller: Caller = ANONYMOUS

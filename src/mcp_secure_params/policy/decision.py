@@ -1,16 +1,17 @@
 """An admitted request, and the treatment of its reply."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import field
 
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.core.rounds import Round
 from mcp_secure_params.policy.operation import Operation
 
 
-@dataclass(slots=True, repr=False, eq=False)
-class Decision:
+class Decision(Record):
     """What to send to the server. A result passes `finish` before the client sees it, and an error the masker."""
 
     params: Json

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import partial
 
 from mcp_secure_params.core.errors import Refusal, SchemaError
 from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
@@ -111,25 +112,14 @@ class Engine:
         self, request: RequestValues, operation: Operation | None = None, values: Json | None = None
     ) -> Masker:
         """For a request: what has been read of its values, and the `values` that its `operation` gets."""
-        request.read_all(self.setting.target_values)
-        base, bindings = self.masker, request.context.bindings
-        typed = values or {}
-        marked = [part for parts in bindings.secrets.values() for part in parts] if bindings else []
+        if self.setting.target_values:
+            request.read_all(self.setting.target_values)
+        base, bindings, recent = self._constants.masker, request.context.bindings, self.setting.recent
+        marked = bindings.secrets if bindings else None
         if not (request or request.given or marked):
             return base
-
-        def make() -> Masker:
-            secrets = marked + (operation.tool.secrets_in(request.given | typed) if operation else [])
-            others = list(request.given.values())
-            for name, value in (*request.items(), *typed.items()):
-                source = request.sources.get(name)
-                # `base` has fixed text already, unless typing it gave something else.
-                if source and (source.fixed is None or not isinstance(value, str)):
-                    (secrets if source.secret else others).append(value)
-            return Masker(secrets, others, base)
-
-        recent = self.setting.recent
-        return recent.masker((operation, base), ({**request}, request.given, marked), make) if recent else make()
+        make = partial(_masker_of, request, operation, values or {}, base)
+        return recent.masker((operation, base), (*request.items(), request.given, marked), make) if recent else make()
 
     def masker_of_any_call(self, in_flight: Iterable[Masker]) -> Masker:
         """For what the server says that cannot be traced to one call."""
@@ -141,11 +131,10 @@ class Engine:
         name = listed["name"]
         if name in ambiguous:
             return Verdict(listed, None, Closure.UNSAFE, "the server lists it twice, with different definitions")
-        known = self._verdicts.get(name)
-        is_same = known is not None and (known.listed is listed or known.listed == listed)
-        if known and is_same and (not known.lookups or all(tools.get(n) == each for n, each in known.lookups.items())):
+        if (known := self._verdicts.get(name)) and (known.listed is listed or known.listed == listed):
             known.listed = listed
-            return known
+            if not known.lookups or all(tools.get(tool) == each for tool, each in known.lookups.items()):
+                return known
         if len(self._verdicts) > 2 * self.limits.tools:
             self._verdicts.clear()  # the server keeps renaming its tools
         verdict = self._verdicts[name] = self._judge(listed, tools)
@@ -213,3 +202,17 @@ class Engine:
             with suppress(Refusal):
                 known[name] = operation.typed(name, request[name])
         return known
+
+
+def _masker_of(request: RequestValues, operation: Operation | None, typed: Json, base: Masker) -> Masker:
+    """`typed` are the values as the operation's schema has them, and `base` has the constants."""
+    bindings, others = request.context.bindings, []
+    secrets = [part for parts in bindings.secrets.values() for part in parts] if bindings else []
+    secrets += operation.tool.secrets_in(request.given | typed) if operation else []
+    for name, value in (*request.items(), *(request.given | typed).items()):
+        source = request.sources.get(name)
+        if source is None:
+            others.append(value)
+        elif source.fixed is None or value != source.fixed:
+            (secrets if source.secret else others).append(value)
+    return Masker(secrets, others, base)

@@ -42,7 +42,7 @@ class ConfinedParameter:
         stand_ins = (rule.in_place_of_absent for rule in self.confinement.rules)
         return next((each for each in stand_ins if each is not None), None)
 
-    @property
+    @cached_property
     def is_always_sent(self) -> bool:
         return self.confinement.required or self.in_place_of_absent is not None
 
@@ -82,8 +82,9 @@ class Judge:
         return arguments
 
     async def _check_in(self, holder: Json, parameter: ConfinedParameter) -> None:
-        key = parameter.path.key
-        parameter.path.refuse_look_alikes(holder, key)
+        key = self.parameter
+        if not parameter.path.neighbours.issuperset(holder):
+            parameter.path.refuse_look_alikes(holder, key)
         if (value := holder.get(key)) is not None:
             _check_form(value, parameter)
             holder[key] = await self._decoded(value, parameter)

@@ -79,6 +79,7 @@ class Operation:
 
         self.bound = [name for name, source in self.pins.items() if not source.from_host]
         """The pins whose values the policy supplies."""
+        self._granted_by_claim = [name for name, each in self.sources.items() if each.from_host and each.needs_token]
         self._checked_once: Callable[..., Json] = functools.lru_cache(CHECKED_TENANTS)(self._checked)
         self.confined_spellings = {fold(name) for name in rules.confine}
         self.would_be_closed = False
@@ -105,14 +106,14 @@ class Operation:
 
     def parameter_values(self, request: RequestValues) -> Json:
         """What the tool gets: the host's values, if the caller may use them, and the bound ones. Raises a refusal."""
-        for name in request.given:
-            if (source := self.sources.get(name)) and source.from_host:
-                request[name] = source.read(name, request)  # which checks that the caller may use it
+        for name in self._granted_by_claim:
+            if name in request.given:
+                request.read_all([name])  # which checks that the caller may use it
         given = without(request.given, *self.for_rules_only) if self.for_rules_only else request.given
         if not self.bound:
             return given
         read = [request[name] for name in self.bound]
-        check = self._checked_once if all(type(each) is str for each in read) else self._checked
+        check = self._checked_once if set(map(type, read)) == {str} else self._checked
         return given | check(*read)
 
     def typed(self, name: str, value: Any) -> Any:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import fold, quote
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.schema import Schema, admits_extras, declared_names
+from mcp_secure_params.core.schema.document import members
 from mcp_secure_params.core.schema.editor import Place, Steps
 
 # The items or keys at one depth of a path: room for a commit of 5,000 files. Each is read on the event loop.
@@ -23,6 +23,8 @@ class ParameterPath:
     steps: Steps
     listed: tuple[frozenset[str] | None, ...]
     """For each step but the first, the folded keys of the object that it is taken in, or None if any may pass."""
+    neighbours: frozenset[str]
+    """The keys that the object which holds it lists, but for any look-alike of its own."""
 
     @classmethod
     def to(cls, name: str, place: Place, *, allows_extras: bool) -> "ParameterPath":
@@ -31,7 +33,8 @@ class ParameterPath:
             None if step is None or (allows_extras and admits_extras(schema)(name)) else _folded_names(schema)
             for step, schema in zip(place.steps[1:], place.schemas[1:], strict=True)
         ]
-        return cls(name, place.steps, tuple(listed))
+        others = (each for each in members(place.schemas[-1], "properties") if fold(each) != fold(place.key))
+        return cls(name, place.steps, tuple(listed), frozenset([place.key, *others]))
 
     @property
     def key(self) -> str:
@@ -45,16 +48,16 @@ class ParameterPath:
         refused, since a server may read either as "all".
         """
         level: list[Any] = [arguments]
-        for (step, following), listed in zip(pairwise(self.steps), self.listed, strict=True):
+        for step, following, listed in zip(self.steps, self.steps[1:], self.listed, strict=False):
             places = [(container, key) for container in level for key in self._keys_in(container, step)]
-            level, members = [], 0
+            level, count = [], 0
             for container, key in places:
                 inner = container[key] if step is None else container.get(key)
                 if inner is None and not required:
                     continue
                 container[key] = copy = self._copied(inner, following, required)
                 level.append(copy)
-                if (members := members + len(copy)) > MAX_MEMBERS:
+                if (count := count + len(copy)) > MAX_MEMBERS:
                     raise self._refusal(f"is past the limit of {MAX_MEMBERS} items or keys at one depth")
                 if listed is not None:
                     self._refuse_unlisted(copy, listed)

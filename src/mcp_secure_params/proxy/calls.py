@@ -1,7 +1,6 @@
 """A tool call as the audit trail, the metrics and the traces see it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from mcp_secure_params.core.protocol import Json
@@ -11,15 +10,14 @@ from mcp_secure_params.policy.context import Notes
 Outcome = Literal["ok", "tool_error", "input_required", "task", "error", "cancelled"]
 
 
-@dataclass(slots=True)
 class CallRecord(Notes):
     """One `tools/call` request. The relay fills it in as the call goes."""
 
     server: str
     caller: Caller
-    params: Json = field(repr=False)
+    params: Json
     """As the client sent them, unchecked."""
-    headers: Mapping[str, str] | None = field(repr=False)
+    headers: Mapping[str, str] | None
     started: float
     """By `time.time()`."""
     request_id: str | int | None = None

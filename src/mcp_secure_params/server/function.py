@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.masking import Masker
 from mcp_secure_params.core.protocol import Json
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.core.schema import Fault, Secrets
 from mcp_secure_params.server.docstrings import take_entries
 from mcp_secure_params.server.marker import unmarked
@@ -24,13 +25,12 @@ Function = Callable[..., Any]
 NOT_ADMITTED = "This tool takes values from the application, so it runs only when a client calls it directly"
 
 
-@dataclass(slots=True)
-class AdmittedCall:
+class AdmittedCall(Record):
     """An admitted call: the values as they were sent, and as the function takes them."""
 
     function: "SecureFunction"
-    values: Json = field(repr=False)
-    keywords: dict[str, Any] = field(repr=False)
+    values: Json
+    keywords: dict[str, Any]
     masker: Masker
 
 

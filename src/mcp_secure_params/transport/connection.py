@@ -1,8 +1,9 @@
 """What a client needs from a connection to a server, over either transport."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct, field
 
 from mcp_secure_params.transport.messages import Message
 
@@ -13,13 +14,12 @@ Receiver = Callable[[Message], Awaitable[None]]
 """Takes a server's request or notification. Nothing more is read from that stream until it returns."""
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """A response, with its HTTP status and headers if it came over HTTP."""
 
     message: Message
     status: int | None = None
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Connection(Protocol):

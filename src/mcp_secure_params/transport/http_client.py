@@ -11,9 +11,10 @@ nothing else that one request learns, such as a redirect, outlives that request.
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
+
+from msgspec import Struct
 
 from mcp_secure_params.transport.connection import MESSAGES_PER_TURN, Receiver, Reply
 from mcp_secure_params.transport.framing import Events, TooLarge
@@ -55,8 +56,7 @@ _REFUSED_AS_OLD = (400, 404, 405)
 _NOT_DELIVERED = (401, 403, 404, 429, 502, 503, 504)
 
 
-@dataclass(slots=True)
-class AwaitedResponse:
+class AwaitedResponse(Struct):
     """What one message is waiting for, and how far its event stream has got. It lasts across resumptions."""
 
     receiver: Receiver
@@ -218,6 +218,8 @@ class HttpConnection:
         for _ in range(MAX_REDIRECTS + 1):
             sent = _with_cookies(headers, cookies, endpoint.url) if cookies else headers
             response = await endpoint.fetch(verb, sent, body)
+            if response.status == 200 and not (stream.opens_session or "set-cookie" in response.headers):
+                return response
             # After another status a POST would turn into a GET, and lose its message.
             redirects = response.status in (307, 308) or (verb == "GET" and response.status in (301, 302, 303))
             set_cookie = response.headers.get("set-cookie")
@@ -235,12 +237,8 @@ class HttpConnection:
 
     async def _read(self, response: Response, verb: str, stream: AwaitedResponse, hold: Hold) -> Reply | None:
         status, kind = response.status, response.headers.get("content-type", "").lower()
-        if verb == "POST" and stream.id is None and status not in _NOT_DELIVERED:
+        if stream.id is None and verb == "POST" and status not in _NOT_DELIVERED:
             return None  # servers answer a notification in many ways, and the SDK's client takes them all
-        if status < 300 and status != 202 and kind.startswith("text/event-stream"):
-            return await self._read_events(response, stream, hold)
-        if stream.id is None and status < 300:
-            return None
         if status == 404 and self.has_session:
             raise SessionForgotten("has ended the session (HTTP 404)", status, never_ran=verb == "POST")
         if stream.id is not None and kind.startswith("application/json"):
@@ -254,6 +252,10 @@ class HttpConnection:
                 # An error in answer to a GET is about that GET, and not about the call that it resumes.
                 if "method" not in message and (verb == "POST" or status < 300):
                     return _reply(response, message, stream)
+        elif status < 300 and status != 202 and kind.startswith("text/event-stream"):
+            return await self._read_events(response, stream, hold)
+        elif stream.id is None and status < 300:
+            return None
         problem = f"answered HTTP {status} with no JSON-RPC response"
         if (seconds := response.headers.get("retry-after", "")).isdecimal():
             problem += f"; try again in {seconds[:9]} s"

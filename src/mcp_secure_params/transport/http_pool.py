@@ -17,6 +17,7 @@ from urllib.parse import quote, urlsplit
 import httptools
 
 from mcp_secure_params.transport.dialing import Origin, basic_credentials, describe
+from mcp_secure_params.transport.fields import FieldReader
 from mcp_secure_params.transport.framing import TooLarge
 from mcp_secure_params.transport.messages import BrokenOff, ConnectionLost, TransportError
 
@@ -101,6 +102,8 @@ class _PooledConnection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._failure: str | None = None
+        self._fields: list[tuple[bytes, bytes]] = []
+        self._field_reader = FieldReader(_last_or_each_cookie)
         self._head_bytes = 0
         self.reusable = self.paused = False
         self._idle_seconds = IDLE_SECONDS
@@ -163,14 +166,12 @@ class _PooledConnection(asyncio.Protocol):
             raise httptools.HttpParserError  # nobody asked, and the next caller must not take it for its own
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if (response := self._response) and not response.status:
-            key, text = name.lower().decode(), value.decode("latin-1").rstrip(" \t")
-            if key == "set-cookie" and key in response.headers:
-                text = f"{response.headers[key]}\n{text}"
-            response.headers[key] = text
+        if self._response and not self._response.status:
+            self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
         assert self._response
+        self._response.headers, self._fields = self._field_reader.headers(self._fields), []
         if (status := self._parser.get_status_code()) >= 200:
             self._response.status = status
         if (hint := self._response.headers.get("keep-alive")) and (timeout := _KEEP_ALIVE_TIMEOUT.search(hint)):
@@ -288,6 +289,10 @@ class Endpoint:
     def close(self) -> None:
         """Close the idle connections."""
         self._pool.close_idle()
+
+
+def _last_or_each_cookie(name: str, earlier: str, later: str) -> str:
+    return f"{earlier}\n{later}" if name == "set-cookie" else later
 
 
 def _header_lines(headers: dict[str, str]) -> str:

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 
 import httptools
 
+from mcp_secure_params.transport.fields import FieldReader
 from mcp_secure_params.transport.http_exchange import Exchange
 from mcp_secure_params.transport.memory import SERVING, UNCOUNTED_BYTES, Hold, OverBudget, RequestHold
 from mcp_secure_params.transport.messages import TransportError
@@ -111,9 +112,11 @@ class _AcceptedConnection(asyncio.Protocol):
         self._since = server.now
         """When the request began to arrive, or else when we last wrote."""
         self._blocked_since: int | None = None
-        self._in_head = self._paused = False
+        self._paused = False
         self._last = False
         """Whether the connection closes after this request."""
+        self._fields: list[tuple[bytes, bytes]] = []
+        self._field_reader = FieldReader(_joined)
         self._headers: dict[str, str] = {}
         self._hold = RequestHold()
         self.backlog = Hold()
@@ -158,23 +161,23 @@ class _AcceptedConnection(asyncio.Protocol):
             # A request sent before the last is answered is not served. Closing tells the client to send it again.
             self._last = True
             raise httptools.HttpParserError
-        self._url, self._headers, self._hold = b"", {}, RequestHold()
-        self._since, self.arriving, self._in_head = self._server.now, True, True
+        self._url, self._fields, self._hold = b"", [], RequestHold()
+        self._since, self.arriving = self._server.now, True
 
     def on_url(self, part: bytes) -> None:
         self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_head:  # and not a trailer, which could add to headers that have been checked
-            key, text = name.lower().decode(), value.decode("latin-1").rstrip(" \t")
-            self._headers[key] = f"{self._headers[key]}, {text}" if key in self._headers else text
+        # A trailer comes after the headers have been read, so it cannot add to what has been checked.
+        self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
         parser, head_bytes = self._parser, self._head_bytes
+        self._headers = self._field_reader.headers(self._fields)
         if head_bytes > MAX_HEAD_BYTES and self._head_size() > MAX_HEAD_BYTES:  # the first counts some body too
             self._refuse_head()
             raise httptools.HttpParserError
-        self._in_head, self._head_bytes = False, 0
+        self._head_bytes = 0
         if parser.should_upgrade():
             self._hold.release()
             return
@@ -310,10 +313,10 @@ class _AcceptedConnection(asyncio.Protocol):
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java offers HTTP/2 with each POST. The parser stops at that, so it reads the request again without."""
         verb, version = self._parser.get_method(), self._parser.get_http_version().encode()
-        if self._headers.pop("upgrade", None) is None:
+        if "upgrade" not in self._headers:
             self._refuse(405, "CONNECT is not supported")
             return
-        headers = "".join(f"{name}: {value}\r\n" for name, value in self._headers.items()).encode("latin-1")
+        headers = b"".join(b"%b: %b\r\n" % field for field in self._fields if field[0].lower() != b"upgrade")
         self._parser = httptools.HttpRequestParser(self)
         self.data_received(b"%b %b HTTP/%b\r\n%b\r\n%b" % (verb, self._url, version, headers, rest))
 
@@ -324,6 +327,10 @@ class _AcceptedConnection(asyncio.Protocol):
         (exchange or Exchange(self, "", "", {}, self._hold)).respond(status, f"{text}\n".encode(), _TEXT)
         self._hold.close()
         self._transport.close()
+
+
+def _joined(name: str, earlier: str, later: str) -> str:
+    return f"{earlier}, {later}"
 
 
 def check_address(host: str, port: int) -> None:

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from mcp_secure_params.core.errors import INTERNAL_ERROR, Refusal
 from mcp_secure_params.core.protocol import object_at
+from mcp_secure_params.core.records import Record
 from mcp_secure_params.transport.messages import Message, TransportError, error_response
 from mcp_secure_params.upstream.eras import SUBSCRIPTION
 from mcp_secure_params.upstream.parties import UNHEARD, Peer, ServerSide, cannot_ask
@@ -20,8 +20,7 @@ MAX_QUESTIONS = 256
 CANCELLED_LOG_SECONDS = 60
 
 
-@dataclass(slots=True)
-class Awaiting:
+class Awaiting(Record):
     """A request that the server has not answered yet."""
 
     id: int

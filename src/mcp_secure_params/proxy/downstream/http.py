@@ -97,7 +97,7 @@ async def _post(exchange: Exchange, service: Service, caller: Caller, sticky: bo
     if exchange.hold.size:
         _check_member_counts(message)
 
-    if is_modern(message) or headers.get("mcp-protocol-version") == MODERN:
+    if headers.get("mcp-protocol-version") == MODERN or is_modern(message):
         session = None
     elif message.get("method") == "initialize" and "id" in message:
         await _initialize(exchange, service, caller, message, sticky)

@@ -6,7 +6,8 @@ replica can mask the task's responses and check that the caller's token still gr
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.names import ProtocolKeys
