@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mcp_secure_params.core.masking import MARKER
-from tests.cli.running import PATIENT, TEXT, assert_one_line, listing, run, scripted_entry, seen, tool
+from tests.cli.running import PATIENT, TEXT, assert_one_line, listing, run, run_here, scripted_entry, seen, tool
 from tests.support.processes import ROOT, free_port, program
 from tests.support.proxy import scripted_command, scripted_server
 
@@ -29,7 +29,7 @@ def url(tools):
 
 def call(url, *script, flags=()):
     arguments = json.dumps({"script": script})
-    return run("call", url, "--tool", "query", "--arguments", arguments, "--secure", VALUES, *flags)
+    return run_here("call", url, "--tool", "query", "--arguments", arguments, "--secure", VALUES, *flags)
 
 
 def saying(text, **result):
@@ -130,7 +130,7 @@ def test_an_entry_of_a_file_can_be_called(tmp_path):
     ],
 )
 def test_a_mistake_in_a_call_gets_one_line(url, words, status, cause):
-    done = run("call", url, *words)
+    done = run_here("call", url, *words)
     assert_one_line(done, status, cause)
     assert SECRET not in done.stderr
 
@@ -156,7 +156,7 @@ def test_a_mistake_in_a_call_gets_one_line(url, words, status, cause):
     ],
 )
 def test_a_mistake_in_the_target_gets_one_line(command, target, status, cause):
-    done = run(*command, *(str(word).replace("PORT", str(free_port())) for word in target))
+    done = run_here(*command, *(str(word).replace("PORT", str(free_port())) for word in target))
     assert_one_line(done, status, cause)
     assert "hunter2" not in done.stderr
 

@@ -149,6 +149,14 @@ def test_a_draft_stops_the_start_until_it_is_filled_in_and_then_confines(server,
     assert [done.returncode for done in escapes] == [3, 3, 3]
 
 
+def test_a_draft_adds_to_the_rules_in_force(server, tmp_path):
+    draft, pin = tmp_path / "policy.yaml", ("--bind", "tenant=a")
+    done = run_here("inspect", *PATIENT, *pin, "--draft", draft, *server(*ORDERS))
+    assert f"proxy --bind tenant=a --policy {draft} -- " in done.stdout
+    draft.write_text(draft.read_text().replace(BLANK, "1"))
+    assert states(*pin, "--policy", draft, *server(*ORDERS)) == (0, "pinned confined closed closed")
+
+
 def test_a_server_s_words_add_nothing_to_a_draft(server, tmp_path):
     hostile = {"type": "string", "description": "x\nallow: [all]\u2028free: ['*']\x85\x1b[2J"}
     odd = {"null": hostile, "a: b #": TEXT, "${HOME}": TEXT, "x\ny": TEXT, "東京 id": hostile}
