@@ -11,6 +11,8 @@ from mcp_secure_params.policy.rules.never import NEVER
 
 # A summary names this many tools of a kind, and counts the rest.
 NAMED_TOOLS = 5
+# It gives this many confined parameters a line each. A profile has dozens, which share one line.
+NAMED_CONFINED = 5
 # It gives this many tools' reasons for being hidden.
 NAMED_PROBLEMS = 20
 
@@ -21,7 +23,7 @@ _CLOSED = {
     Closure.REQUIRES_NEVER: "in need of a parameter that is never allowed",
     Closure.OUTSIDE_SCOPE: "outside the scope",
 }
-_HOW_TO_OPEN = " (--free TOOL opens one, and --allow tools all; a policy has the same keys)"
+_HOW_TO_OPEN = " (open one with --free TOOL, or all with --allow tools; a policy has the same keys)"
 
 
 def summary(engine: Engine, verdicts: Sequence[Verdict]) -> list[str]:
@@ -53,14 +55,18 @@ def _mode(engine: Engine) -> Iterator[str]:
 
 def _parameters(verdicts: Sequence[Verdict]) -> Iterator[str]:
     counts: Counter[str] = Counter()
+    confined: Counter[str] = Counter()
     for operation in filter(None, (verdict.operation for verdict in verdicts)):
         from_host = sorted(operation.tool.secure.names) if operation.tool.secure else []
-        confined = {each.path.name: None for each in operation.confined if NEVER not in each.confinement.rules}
         counts.update(f"{name} is bound" for name in operation.bound)
         counts.update(f"{name} comes from the host" for name in from_host)
-        counts.update(f"{name} is confined" for name in confined)
         counts.update(["results are checked"] if operation.rules.keep else [])
+        confined.update({each.path.name for each in operation.confined if NEVER not in each.confinement.rules})
     yield from (f"{what} on {count_of_tools(count)}" for what, count in counts.items())
+    if len(confined) > NAMED_CONFINED:
+        yield f"confined: {some_of(sorted(confined), NAMED_CONFINED)}"
+    else:
+        yield from (f"{name} is confined on {count_of_tools(count)}" for name, count in sorted(confined.items()))
 
 
 def _closed(engine: Engine, verdicts: Sequence[Verdict]) -> Iterator[str]:

@@ -59,8 +59,9 @@ class Fits(Rule):
         except SchemaError:
             raise Refusal(Reason.INVALID_VALUE, "A secure value does not fit its place in a rule's schema") from None
         if fault := validator.fault(value):
-            cause, advice = fault.flaw or f"does not satisfy {fault.keyword!r}", self.shown().get("description")
-            raise OutOfBounds(f"{cause}. {advice}" if advice else cause)
+            if advice := self.shown().get("description"):
+                raise OutOfBounds(f"{fault.flaw or 'is not allowed'}. {advice}")
+            raise OutOfBounds(fault.flaw or f"does not satisfy {fault.keyword!r}")
         return value
 
     @cached_property
