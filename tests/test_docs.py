@@ -11,12 +11,14 @@ import textwrap
 import pytest
 
 from mcp_secure_params.core.admission import admit
+from mcp_secure_params.core.errors import Reason
 from mcp_secure_params.core.tool import compile_tool
+from tests.cli.running import run_here
 from tests.client.git_server import repository
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, program
 from tests.support.wire import connect
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 # An example gives each line of its output in a comment after the call that prints it.
 PRINTED = re.compile(r"\bprint\(.*\)  # (.*)")
@@ -30,6 +32,8 @@ OFFLINE = {
 
 def blocks():
     for page in PAGES:
+        if page.parent.name == "guides":
+            continue  # test_guides.py follows those whole
         text = page.read_text(encoding="utf-8")
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
@@ -37,21 +41,43 @@ def blocks():
             yield pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}", marks=marks)
 
 
-@pytest.mark.parametrize("program", list(blocks()))
-def test_the_example_prints_what_its_comments_say(program, tmp_path):
+@pytest.mark.parametrize("source", list(blocks()))
+def test_the_example_prints_what_its_comments_say(source, tmp_path):
     script = tmp_path / "example.py"
-    script.write_text(program, encoding="utf-8")
+    script.write_text(source, encoding="utf-8")
     # A server on stdio ends when its input does.
     run = subprocess.run(
         [sys.executable, script], input="", capture_output=True, text=True, cwd=tmp_path, env=os.environ | OFFLINE
     )
-    assert (run.returncode, run.stdout.splitlines()) == (0, PRINTED.findall(program)), run.stderr
+    assert (run.returncode, run.stdout.splitlines()) == (0, PRINTED.findall(source)), run.stderr
 
 
 def fenced(page, language):
     return re.findall(
         rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
     )
+
+
+def test_the_readme_shows_what_the_demo_prints():
+    run = subprocess.run(
+        [program("mcp-secure-params"), "demo"],
+        capture_output=True,
+        encoding="utf-8",
+        env=os.environ | {"COLUMNS": "80"},
+    )
+    assert [run.stdout] == fenced("README.md", "text")
+
+
+@pytest.mark.parametrize("command", ["proxy", "inspect", "wrap", "call", "login", "audit", "serve"])
+def test_every_option_of_a_command_is_in_the_reference(command):
+    options = set(re.findall(r"^│ [ *]*(--[\w-]+)", run_here(command, "--help").stdout, re.MULTILINE))
+    reference = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    assert options and options - set(re.findall(r"--[\w-]+", reference)) == set()
+
+
+def test_every_reason_is_on_the_protocol_page():
+    page = (ROOT / "docs/protocol.md").read_text(encoding="utf-8")
+    assert [reason for reason in Reason if f"`{reason}`" not in page] == []
 
 
 def proxy_examples():
