@@ -100,6 +100,20 @@ def test_past_the_limit_the_longest_idle_is_closed(tmp_path, server, limit, down
         until(lambda: len(server.sessions) <= 3)  # with the one that only lists
 
 
+@pytest.mark.parametrize("limit", ["sessions", "processes"])
+def test_a_caller_with_many_values_closes_only_its_own(tmp_path, server, limit):
+    target = server.url if limit == "sessions" else CHILD
+    with (
+        Issuer() as issuer,
+        Limited(tmp_path, "http", target, rules=EXPOSED, settings={"auth": issuer.auth}, **{limit: 4}) as proxy,
+    ):
+        alice, bob, greedy = (proxy.replica.wire(issuer.headers(name)) for name in ("alice", "bob", "greedy"))
+        note(alice, "x", "a")
+        assert [len(note(greedy, "x", tenant)) for tenant in "pqrpstq"] == [1, 1, 1, 2, 1, 1, 1]
+        note(bob, "x", "b")
+        assert [len(note(alice, "x", "a")), len(note(bob, "x", "b"))] == [2, 2]
+
+
 def test_if_all_are_busy_the_call_is_refused_and_no_other_is_disturbed(tmp_path):
     def hold(tenant):
         script = [["progress", {"progress": 1}], ["wait", "go"]]

@@ -10,13 +10,11 @@ to no scope. If it keeps state, it is used only for lists, which leave nothing b
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterator
-from itertools import filterfalse
-from operator import attrgetter
 from typing import NamedTuple
 
 from mcp_secure_params.config.url_template import FilledUrl
-from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.policy.view import NOBODY
+from mcp_secure_params.proxy.relay.link_room import Capacity, LinkRoom
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.handshake import OpenConnection
@@ -38,28 +36,23 @@ class LinkGroup(NamedTuple):
     """Whether the clients are there for as long as the proxy runs, as a session is not."""
 
 
-class Capacity(NamedTuple):
-    """How many links there may be, and what a refusal calls them."""
-
-    most: int
-    of_what: str
-    idle_seconds: float
-
-
 NewLink = Callable[[LinkGroup, bool], Link]
 """Makes a link that is not open yet. The flag says that the server is known to be a legacy one."""
 
 
 class LinkPool:
-    """`shared` says that the server keeps no state. `is_wanted` keeps a link that no request is using."""
+    """`shared` says that the server keeps no state. `is_wanted` keeps a link that no request is using.
+
+    A link that has to be opened counts towards the share of the `caller` who asked for it.
+    """
 
     def __init__(
         self, new_link: NewLink, capacity: Capacity, *, shared: bool, is_wanted: Callable[[Link], bool]
     ) -> None:
-        self._new_link, self._capacity, self._shared, self._is_wanted = new_link, capacity, shared, is_wanted
+        self._new_link, self._shared, self._is_wanted = new_link, shared, is_wanted
         self._groups: dict[LinkGroup, dict[Hashable, Link]] = {}
         self._places: dict[Link, tuple[LinkGroup, Hashable]] = {}
-        self._counted: set[Link] = set()
+        self._room = LinkRoom(capacity, self._is_busy)
         """Those that the capacity bounds. The others are a few for the whole server, and are never closed."""
         self._closing: set[asyncio.Task[None]] = set()
         self._background = Background()
@@ -76,25 +69,25 @@ class LinkPool:
         place = self._places.get(link)
         return place is not None and (self._shared or place[1] == scope)
 
-    async def for_lists(self, group: LinkGroup, scope: Hashable) -> Link:
+    async def for_lists(self, group: LinkGroup, scope: Hashable, caller: str | None = None) -> Link:
         """The link for requests that leave nothing behind. It is the scope's own, if the scope has one."""
         links = self._groups.get(group, {})
         link = links.get(scope) or links.get(_COMMON)
         if link is None and group.one_client and len(links) == 1:
             (link,) = links.values()  # a client has one list of tools, whatever values it sends
-        return link if link and not link.closed else await self._open_common(group)
+        return link if link and not link.closed else await self._open_common(group, caller)
 
-    async def for_calls(self, group: LinkGroup, scope: Hashable) -> Link:
+    async def for_calls(self, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
         """The link on which a request of `scope` may run."""
         links = self._groups.get(group, {})
         if link := links.get(scope):
             return link
         if links and _COMMON not in links:
-            return self._add(group, scope)
+            return self._add(group, scope, caller)
         common = links.get(_COMMON)
         if not (common and common.opened):
-            await self._open_common(group)
-            return await self.for_calls(group, scope)
+            await self._open_common(group, caller)
+            return await self.for_calls(group, scope, caller)
         if self._shared:
             return common
         if not common.opened.keeps_state:
@@ -103,8 +96,8 @@ class LinkPool:
         # The first scope takes over the common link where it may be the only one, and no second child is started.
         if len(links) == 1 and (group.one_client or group.target or scope == NOBODY):
             self._forget(common)
-            return self._keep(common, group, scope)
-        return self._add(group, scope)
+            return self._keep(common, group, scope, caller)
+        return self._add(group, scope, caller)
 
     def drop(self, link: Link) -> asyncio.Task[None]:
         """Close a link, and return the task that does."""
@@ -115,8 +108,8 @@ class LinkPool:
         return closing
 
     def drop_idle(self) -> None:
-        oldest = time.monotonic() - self._capacity.idle_seconds
-        for link in [link for link in self._counted if link.used < oldest]:
+        oldest = time.monotonic() - self._room.capacity.idle_seconds
+        for link in [link for link in self._room if link.used < oldest]:
             group, _ = self._places[link]
             # A host with a single scope keeps its server, and what is in it, as it would without us.
             is_all_of_a_host = group.one_client and group.lasting and len(self._places) == 1
@@ -128,58 +121,48 @@ class LinkPool:
             self.drop(link)
         await self._background.finish()
 
-    async def _open_common(self, group: LinkGroup) -> Link:
+    async def _open_common(self, group: LinkGroup, caller: str | None) -> Link:
         link = self._groups.get(group, {}).get(_COMMON)
         if link and link.closed:
             self.drop(link)
         if link is None or link.closed:
-            link = self._add(group, _COMMON)
+            link = self._add(group, _COMMON, caller)
         link.hold()
         try:
             await link.ready()
         except TransportError:
             if link.closed and link.must_be_stateless:  # the server has come back in the other era
-                return await self._open_common(group)
+                return await self._open_common(group, caller)
             raise
         finally:
             link.release()
         return link
 
-    def _add(self, group: LinkGroup, scope: Hashable) -> Link:
-        if _is_counted(group, scope):
-            self._make_room()
+    def _add(self, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
+        if _is_counted(group, scope) and (other := self._room.giving_way_to(caller)):
+            self.drop(other)
         link = self._new_link(group, scope is not _COMMON)
         # A process lingers after it is closed, so one that takes its place waits for it to end.
-        is_full = len(self._counted) + len(self._closing) >= self._capacity.most
+        is_full = len(self._room) + len(self._closing) >= self._room.capacity.most
         if self._closing and link.upstream.is_process and (is_full or not self._places):
             link.wait_for(asyncio.wait(set(self._closing)))
-        return self._keep(link, group, scope)
-
-    def _make_room(self) -> None:
-        most, of_what, _ = self._capacity
-        if len(self._counted) >= most:
-            longest: Link | None = min(self._counted, key=attrgetter("used"))
-            if longest and self._is_busy(longest):  # which is rare, and only then are all the others asked
-                longest = min(filterfalse(self._is_busy, self._counted), key=attrgetter("used"), default=None)
-            if longest is None:
-                raise Refusal(Reason.LIMIT, f"The proxy is past the limit of {most} {of_what}, and all are busy")
-            self.drop(longest)
+        return self._keep(link, group, scope, caller)
 
     def _is_busy(self, link: Link) -> bool:
         return link.is_busy or self._is_wanted(link)
 
-    def _keep(self, link: Link, group: LinkGroup, scope: Hashable) -> Link:
+    def _keep(self, link: Link, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
         self._groups.setdefault(group, {})[scope], self._places[link] = link, (group, scope)
         if scope is not _COMMON:
             link.dedicate()
         if _is_counted(group, scope):
-            self._counted.add(link)
+            self._room.add(link, caller)
         return link
 
     def _forget(self, link: Link) -> None:
         if place := self._places.pop(link, None):
             group, scope = place
-            self._counted.discard(link)
+            self._room.discard(link)
             del self._groups[group][scope]
             if not self._groups[group]:
                 del self._groups[group]

@@ -3,13 +3,15 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 
 from mcp_secure_params.config.url_template import FilledUrl, UrlTemplate
 from mcp_secure_params.policy.view import View
 from mcp_secure_params.proxy.downstream.request import Request
 from mcp_secure_params.proxy.downstream.session import Session
 from mcp_secure_params.proxy.relay.held_calls import HeldCalls
-from mcp_secure_params.proxy.relay.link_pool import Capacity, LinkGroup, LinkPool
+from mcp_secure_params.proxy.relay.link_pool import LinkGroup, LinkPool
+from mcp_secure_params.proxy.relay.link_room import Capacity
 from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.upstream import HttpUpstream, Upstream
 
@@ -28,14 +30,14 @@ class Links(ABC):
     async def choose_for_lists(self, request: Request, view: View) -> Link:
         """The link that tells the caller of `request` what the server offers. It is chosen before any other."""
         request.target = self._target_of(view)
-        return await self._choose(request, view.scope, self.pool.for_lists)
+        return await self._choose(request, view.scope, partial(self.pool.for_lists, caller=request.caller.id))
 
     async def choose(self, request: Request, scope: Hashable) -> Link:
         """The link on which `request` may run, and leave something behind for the next request of `scope`."""
         if (link := request.link) and (link.must_be_stateless or self.pool.serves(link, scope)):
             return link
         request.leave_link()
-        return await self._choose(request, scope, self.pool.for_calls)
+        return await self._choose(request, scope, partial(self.pool.for_calls, caller=request.caller.id))
 
     @abstractmethod
     async def choose_for_review(self, view: View) -> Link:
@@ -70,7 +72,9 @@ class Links(ABC):
     def _capacity(self) -> Capacity:
         limits = self._upstream.limits
         if self._upstream.is_process:
-            return Capacity(limits.processes, "processes", limits.session_idle_seconds)
-        if self._template and limits.tenant_links < limits.sessions:
-            return Capacity(limits.tenant_links, "tenants' links", limits.session_idle_seconds)
-        return Capacity(limits.sessions, "sessions", limits.session_idle_seconds)
+            most, of_what = limits.processes, "processes"
+        elif self._template and limits.tenant_links < limits.sessions:
+            most, of_what = limits.tenant_links, "tenants' links"
+        else:
+            most, of_what = limits.sessions, "sessions"
+        return Capacity(most, of_what, limits.session_idle_seconds, limits.sessions_per_caller)
