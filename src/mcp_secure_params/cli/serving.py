@@ -36,6 +36,11 @@ class ServingOptions:
     """Judge the rules against the live servers, and exit."""
 
     def applied_to(self, settings: Settings) -> Settings:
+        for flag, is_given in (("--no-auth", self.no_auth), ("--allow-host", self.allow_host)):
+            if is_given and not (self.listen or settings.listen):
+                raise SettingsError(f"{flag} needs --listen")
+        if self.no_auth and settings.auth:
+            raise SettingsError("--no-auth does not turn off the file's auth; keep one of them")
         given: dict[str, Any] = {
             "listen": self.listen and Address.parse(self.listen),
             "no_auth": self.no_auth,
@@ -53,6 +58,8 @@ def run_proxy(read_settings: Callable[[], Settings], options: ServingOptions) ->
     """Serve until stopped, and return the exit status. `read_settings` is called again on SIGHUP."""
     if options.workers is not None and options.workers < 1:
         raise UsageError("--workers must be at least 1")
+    if any("/" in host or "*" in host for host in options.allow_host):
+        raise UsageError("--allow-host takes a host's name, without a scheme or wildcard, such as mcp.example.com")
 
     _log_to_stderr()
     try:
