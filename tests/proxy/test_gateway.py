@@ -232,6 +232,7 @@ def test_spans_follow_the_conventions_for_mcp(tmp_path, ledger):
 
 SHARED = {"issuer": ISSUER + "/{tenantid}", "audience": "a"}
 PLAIN = {"issuer": ISSUER, "audience": "a"}
+TID = {"values": {"t": {"claim": "tid"}}}
 DIGEST = "0" * 64
 
 
@@ -240,6 +241,9 @@ DIGEST = "0" * 64
     [
         (SHARED, {}, "any organisation"),
         (SHARED, {"tools": {"t": {"bind": {"tenant": {"claim": "tid"}}}}}, "any organisation"),
+        (SHARED, TID, "any organisation"),
+        (SHARED, TID | {"tools": {"t": {"bind": {"tenant": "${value:t}"}}}}, "any organisation"),
+        (SHARED, TID | {"confine": {"db": {"one_of": "${value:t}", "required": False}}}, "any organisation"),
         (SHARED | {"tenants": []}, {}, "cannot be empty"),
         (SHARED | {"issuer": "https://{tenantid}.example.com"}, {}, "in its path"),
         (PLAIN | {"tenants": ["t"]}, {}, "tenants needs {tenantid}"),
@@ -267,11 +271,20 @@ def test_settings_that_are_unsafe_or_unclear_are_refused(tmp_path, auth, server,
 
 
 @pytest.mark.parametrize(
-    "rules", [{"require": {"tid": "t"}}, {"bind": {"tenant": {"claim": "tid"}}}, {"values": {"t": {"claim": "tid"}}}]
+    "rules",
+    [
+        {"require": {"tid": "t"}},
+        {"bind": {"tenant": {"claim": "tid"}}},
+        {"expose": {"tenant": {"in_claim": "tid"}}},
+        {"values": {"root": {"claim": "tid"}}, "profile": "filesystem"},
+        TID | {"bind": {"database": "shop_${value:t}"}},
+        TID | {"confine": {"db": {"one_of": "${value:t}"}}},
+        TID | {"headers": {"X-Tenant": "${value:t}"}},
+    ],
 )
 def test_any_tenant_may_sign_in_where_each_server_reads_the_tenant(tmp_path, rules):
     (file := tmp_path / "proxy.json").write_text(
-        json.dumps({"auth": SHARED, "mcpServers": {"s": {"command": "s"} | rules}})
+        json.dumps({"auth": SHARED, "mcpServers": {"s": {"url": "http://127.0.0.1:1/mcp"} | rules}})
     )
     assert load_settings(file).auth.admits_any_tenant
 

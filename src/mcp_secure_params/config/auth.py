@@ -13,9 +13,7 @@ from mcp_secure_params.config.targets import URL
 from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import PATH, UNREAD, WORD, Shape, json_text, list_of, mapping_of, record
 from mcp_secure_params.core.protocol import Json
-from mcp_secure_params.policy.policy import Policy
 from mcp_secure_params.policy.requirement import SCOPES
-from mcp_secure_params.policy.sources import Claim
 from mcp_secure_params.transport.targets import is_trustworthy
 
 # Microsoft Entra has an issuer for each organisation, and names them all by a URL with this in it.
@@ -65,13 +63,6 @@ class AuthSettings:
     def admits_any_tenant(self) -> bool:
         """Whether the users of any organisation can get a token that is accepted."""
         return any(TENANT in each.issuer and not each.tenants for each in self.issuers)
-
-
-def tells_tenants_apart(policy: Policy) -> bool:
-    """Whether a rule for the whole server reads the tenant's claim."""
-    required = any(TENANT_CLAIM in each.claims for each in policy.rules.require)
-    bound = any(isinstance(each, Claim) and each.path == (TENANT_CLAIM,) for each in policy.sources.values())
-    return required or bound
 
 
 def _trustworthy(url: str, node: Node) -> str:

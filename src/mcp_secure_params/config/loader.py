@@ -5,9 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from mcp_secure_params.config.auth import AUTH, tells_tenants_apart
+from mcp_secure_params.config.auth import AUTH, TENANT_CLAIM
 from mcp_secure_params.config.document import read_document
-from mcp_secure_params.config.servers import SERVER, read_server, secret_variables
+from mcp_secure_params.config.servers import SERVER, is_held_to_claim, read_server, secret_variables
 from mcp_secure_params.config.settings import Address, Settings
 from mcp_secure_params.config.targets import is_enabled
 from mcp_secure_params.core.errors import SettingsError
@@ -124,9 +124,10 @@ def load_settings(path: Path, *, only: str | None = None) -> Settings:
             raise nodes[name].error(
                 "claim, in_claim and require need a verified token; add auth, with an issuer and an audience"
             )
-        if "auth" in given and given["auth"].admits_any_tenant and not tells_tenants_apart(server.policy):
+        if "auth" in given and given["auth"].admits_any_tenant and not is_held_to_claim(server, TENANT_CLAIM):
             raise nodes[name].error(
-                "the users of any organisation could sign in; give the issuer tenants, or bind or require the claim tid"
+                "the users of any organisation could sign in; give the issuer tenants, require the claim tid, "
+                "or use it for all tools: in a pin, a scoping rule, the URL or a header"
             )
     return Settings(servers, **{name: value for name, value in given.items() if name in _SETTINGS})
 

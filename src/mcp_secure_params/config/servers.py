@@ -40,6 +40,18 @@ def read_server(name: str, node: Node, withheld: frozenset[str]) -> ServerSettin
     )
 
 
+def is_held_to_claim(server: ServerSettings, claim: str) -> bool:
+    """Whether `claim` is required, or goes into a server-wide pin or scoping rule, the server's URL or a header."""
+    policy = server.policy.profile.with_policy(server.policy) if server.policy.profile else server.policy
+    if any(claim in each.claims for each in policy.rules.require):
+        return True
+    confinements = [each for all_of_one in policy.rules.confine.values() for each in all_of_one]
+    used = [name for name, pin in policy.rules.pins.items() if pin.required]
+    used += [name for each in confinements if each.scoping for name in each.uses]
+    used += server.target.names if isinstance(server.target, UrlTemplate) else ()
+    return any(policy.sources[name].claim == (claim,) for name in with_their_parts(used, policy.sources))
+
+
 def _for_template(policy: Policy, template: UrlTemplate, node: Node) -> Policy:
     """`policy` with the values that are credentials as secrets. Raises unless every request can fill `template`."""
     sources = policy.sources

@@ -41,8 +41,13 @@ class Source(ABC):
         return frozenset()
 
     @property
+    def claim(self) -> ClaimPath | None:
+        """The claim of the caller's token that gives or grants it."""
+        return None
+
+    @property
     def needs_token(self) -> bool:
-        return False
+        return self.claim is not None
 
     @property
     def fixed(self) -> str | None:
@@ -147,8 +152,8 @@ class Claim(Source):
     from_caller = True
 
     @property
-    def needs_token(self) -> bool:
-        return True
+    def claim(self) -> ClaimPath | None:
+        return self.path
 
     def read(self, name: str, request: RequestValues) -> Any:
         value = claim_of(request.context.caller, self.path)
@@ -168,8 +173,8 @@ class _Chosen(Source):
     from_caller = True
 
     @property
-    def needs_token(self) -> bool:
-        return self.in_claim is not None
+    def claim(self) -> ClaimPath | None:
+        return self.in_claim
 
     def _check_granted(self, name: str, chosen: list[Any], caller: Caller, spelling: Callable[[Any], str]) -> None:
         if self.in_claim is None:
