@@ -58,7 +58,7 @@ def test_these_tools_are_offered_and_the_others_are_unknown(policy, offered):
 
 
 def test_the_summary_names_what_it_closed_and_how_to_open_it():
-    assert "outside the scope: 'drop', 'get_zone' (--free TOOL" in Enforced("bind: {tenant: a}", *TOOLS).summary
+    assert "outside the scope: 'drop', 'get_zone' (open one with" in Enforced("bind: {tenant: a}", *TOOLS).summary
 
 
 @pytest.mark.parametrize(("source", "count"), [("{claim: org}", 3), ("acme", 1)])
@@ -173,3 +173,9 @@ def test_observe_still_enforces_pins_require_and_the_lists():
 def test_observe_does_not_require_a_value_that_only_a_rule_needs():
     shop = Enforced("{observe: true, values: {v: {host: true}}, confine: {db: {one_of: '${value:v}'}}}", *TOOLS)
     assert shop.sent("drop", {"db": "a"}) == {"db": "a"} and shop.notes.would_refuse == "missing_value"
+
+
+def test_many_confined_parameters_share_one_line_of_the_summary():
+    wide = tool("wide", **{name: {"type": "string"} for name in "abcdef"})
+    lines = Enforced("confine:" + "".join(f"\n  {name}: {{one_of: [x]}}" for name in "abcdef"), wide).summary
+    assert "confined: 'a', 'b', 'c', 'd', 'e' and 1 more" in lines and "is confined" not in lines
