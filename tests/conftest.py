@@ -24,11 +24,12 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def _restored_loggers():
     """A command that runs in a test's process sets up logging. The next test of that worker must not inherit it."""
-    loggers = [logging.getLogger(name) for name in ("mcp", "mcp_secure_params")]
+    loggers = [logging.getLogger(name) for name in logging.root.manager.loggerDict.copy() if name.startswith("mcp")]
     before = [(each.level, each.propagate, list(each.handlers)) for each in loggers]
     yield
     for logger, (level, propagate, handlers) in zip(loggers, before, strict=True):
-        logger.setLevel(level)
+        if logger.level != level:  # setting it clears a cache in every logger
+            logger.setLevel(level)
         logger.propagate, logger.handlers = propagate, handlers
 
 

@@ -13,7 +13,6 @@ from mcp_secure_params.cli import main
 from mcp_secure_params.cli.hosts import HostFile
 from mcp_secure_params.cli.wrap import rewritten
 from mcp_secure_params.cli.wrap.entries import wrapped
-from mcp_secure_params.upstream.background import log
 from tests.support.processes import program
 from tests.support.proxy import scripted_command
 
@@ -29,13 +28,10 @@ def run(*words, env=None, columns=120, cwd=None):
 
 def run_here(*words):
     """As `run`, but in this process, which spares the time of a start."""
-    words, level = ["mcp-secure-params", *map(str, words)], log.level
+    words = ["mcp-secure-params", *map(str, words)]
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with patch("sys.argv", words), patch.dict(os.environ, COLUMNS="120"), redirect_stdout(out), redirect_stderr(err):
-        try:
-            status = main()
-        finally:
-            log.setLevel(level)
+        status = main()
     return subprocess.CompletedProcess(words, status, *(each.buffer.getvalue().decode() for each in (out, err)))
 
 

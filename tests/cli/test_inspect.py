@@ -33,6 +33,7 @@ def proposed(report):
     return {candidate["name"]: len(candidate["tools"]) for candidate in report["candidates"] if candidate["proposed"]}
 
 
+@pytest.mark.system
 def test_the_line_for_mcp_server_git_pins_repo_path_when_pasted(tmp_path):
     subprocess.run(["git", "init", "-q", "-b", "pinned", repository := tmp_path / "my repo"], check=True)
     done = run("inspect", *PATIENT, "--", program("mcp-server-git"), columns=80)
