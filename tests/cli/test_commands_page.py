@@ -15,6 +15,7 @@ from tests.support.processes import ROOT, program
 PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.system
 def test_the_commands_run_in_order(tmp_path):
     subprocess.run(["git", "init", "-q", "-b", "pinned", tmp_path], check=True)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

@@ -141,6 +141,7 @@ def test_a_closed_stream_does_not_cancel_a_legacy_call(front):
         assert journal(wire, "notifications/cancelled") == []
 
 
+@pytest.mark.system
 def test_processes_connections_and_memory_do_not_grow_with_tenants():
     with http_proxy(scripted_command("--era", "legacy"), *ONE_LINK) as (url, process), connect(url) as wire:
         proxy = psutil.Process(process.pid)
