@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import time
 import weakref
-from collections.abc import Awaitable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -56,6 +56,8 @@ class Link:
         self.opened: OpenConnection | None = None
         self.closed = False
         self.used = time.monotonic()
+        self.when_used: Callable[[Link], None] | None = None
+        """Told each time that `used` changes."""
         self.must_be_stateless = False
         """Set while it serves several scopes. If the server comes back as one that keeps state, the link closes."""
         self.background = Background()
@@ -89,6 +91,8 @@ class Link:
     def release(self) -> None:
         self._holders -= 1
         self.used = time.monotonic()
+        if self.when_used:
+            self.when_used(self)
 
     async def ready(self) -> OpenConnection:
         """The open connection. Raises TransportError if there is none to be had soon."""

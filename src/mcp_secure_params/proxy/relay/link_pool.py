@@ -8,7 +8,6 @@ to no scope. If it keeps state, it is used only for lists, which leave nothing b
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -108,8 +107,7 @@ class LinkPool:
         return closing
 
     def drop_idle(self) -> None:
-        oldest = time.monotonic() - self._room.capacity.idle_seconds
-        for link in [link for link in self._room if link.used < oldest]:
+        for link in self._room.long_unused():
             group, _ = self._places[link]
             # A host with a single scope keeps its server, and what is in it, as it would without us.
             is_all_of_a_host = group.one_client and group.lasting and len(self._places) == 1
