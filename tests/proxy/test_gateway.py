@@ -164,9 +164,12 @@ def test_api_keys_are_reread_on_sighup(tmp_path, ledger, workers):
         write_keys("new")
         proxy.reload(settings)
         until(lambda: (statuses("old"), statuses("new")) == ({401}, {200}))
+        write_keys("newer")
+        proxy.reload(settings | {"misspelt": 1})
+        until(lambda: (statuses("new"), statuses("newer")) == ({401}, {200}))
         (tmp_path / "keys.yaml").write_text("# The last key is gone, and the new rules cannot be enforced.\n")
         proxy.reload(settings | {"mcpServers": {"o": {"url": ledger.url, "bind": {"no_such_parameter": "x"}}}})
-        until(lambda: statuses("new") == {401} and "not reloaded" in proxy.log.read_text())
+        until(lambda: statuses("newer") == {401} and proxy.log.read_text().count("not reloaded") == 2)
 
 
 @pytest.mark.parametrize(

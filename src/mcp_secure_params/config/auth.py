@@ -105,7 +105,8 @@ _CLAIMS = mapping_of(Shape({}, lambda node: json.loads(json_text(node))))
 _API_KEY = record({"sha256": WORD.then(_digest), "claims": _CLAIMS}, required=("sha256", "claims"))
 
 
-def _api_keys(path: Path, _: Node) -> ApiKeys:
+def read_api_keys(path: Path) -> ApiKeys:
+    """Raises SettingsError."""
     claims: dict[str, Json] = {}
     text = read_text(path)
     # Deleting the last key leaves no list at all, and must revoke that key like any other.
@@ -134,7 +135,9 @@ _AUTH = record(
         "scopes": SCOPES.about("The scopes that clients are told to ask for. By default, those that are required."),
         **_ISSUER_FIELDS,
         "issuers": list_of(Shape(_ISSUER.schema, UNREAD.read)).about("Several issuers, in place of issuer."),
-        "api_keys": PATH.then(_api_keys).about("A file with a list of {sha256, claims}. It is reread on SIGHUP."),
+        "api_keys": PATH.then(lambda path, _: read_api_keys(path)).about(
+            "A file with a list of {sha256, claims}. It is reread on SIGHUP."
+        ),
     }
 )
 

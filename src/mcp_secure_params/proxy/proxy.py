@@ -1,9 +1,10 @@
 """A running proxy: its services and what they share, from start through reloads to stop."""
 
 import asyncio
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,20 @@ def successor(old: Settings, new: Settings) -> Settings:
         if getattr(new, key) != getattr(old, key):
             raise SettingsError(f"a change to {key} needs a restart")
     return new
+
+
+def with_current_keys(settings: Settings) -> Settings | None:
+    """`settings` with their API keys read again, or None if there are none to read.
+
+    It follows a reload that failed, so that a mistake elsewhere does not keep a removed key valid.
+    """
+    if settings.auth and settings.auth.api_keys:
+        from mcp_secure_params.config.auth import read_api_keys
+
+        with suppress(SettingsError):  # the reload has failed already, and the log says so
+            keys = read_api_keys(settings.auth.api_keys.path)
+            return dataclasses.replace(settings, auth=dataclasses.replace(settings.auth, api_keys=keys))
+    return None
 
 
 @contextmanager
@@ -94,6 +109,8 @@ class Proxy:
         settings = None
         with keeping_the_old_policy():
             settings = successor(self.settings, load())
+        if settings is None:
+            self._take_keys(with_current_keys(self.settings))
         await self.adopt(settings)
 
     async def adopt(self, settings: Settings | None) -> None:
@@ -101,8 +118,7 @@ class Proxy:
         async with self._reloading:
             if self._audit:
                 self._audit.reopen()
-            if settings and settings.auth and self.authenticator:  # a server that is down must not keep a key valid
-                self.authenticator.api_keys = settings.auth.api_keys
+            self._take_keys(settings)  # first, since a server that is down must not keep a key valid
             if settings and self.services and not self._stopping:
                 with keeping_the_old_policy():
                     for line in ("reloaded", *await self._apply(settings)):
@@ -115,6 +131,10 @@ class Proxy:
         await asyncio.gather(*(service.close(seconds) for service in (*self.services.values(), *self._retired)))
         await self._retiring.finish()
         await self._stack.aclose()
+
+    def _take_keys(self, settings: Settings | None) -> None:
+        if settings and settings.auth and self.authenticator:
+            self.authenticator.api_keys = settings.auth.api_keys
 
     async def _apply(self, settings: Settings) -> list[str]:
         """Nothing changes unless the rules pass their review on every server that answers."""

@@ -1,7 +1,6 @@
 """Runs a proxy in this process until a signal or its client ends it."""
 
 import asyncio
-import dataclasses
 import gc
 import os
 import signal
@@ -13,7 +12,7 @@ from typing import Any
 from mcp_secure_params.config.settings import Settings
 from mcp_secure_params.core.errors import SettingsError
 from mcp_secure_params.proxy.downstream.stdio import StdioFrontend
-from mcp_secure_params.proxy.proxy import Proxy, Role, keeping_the_old_policy, successor
+from mcp_secure_params.proxy.proxy import Proxy, Role, keeping_the_old_policy, successor, with_current_keys
 from mcp_secure_params.proxy.service import WORKER_VARIABLE
 from mcp_secure_params.transport.messages import TransportError
 from mcp_secure_params.transport.targets import is_loopback
@@ -159,12 +158,10 @@ async def _supervise(proxy: Proxy, load: Loader, child_log: ChildLog) -> None:
         await supervisor.run()
 
     async def revised(old: Settings) -> Settings | None:
-        new = None
         with keeping_the_old_policy():
             await _check(Proxy(new := successor(old, load()), child_log))
             return new
-        # A key that was removed is revoked even if the new rules cannot be enforced.
-        return dataclasses.replace(old, auth=new.auth) if new and new.auth and new.auth.api_keys else None
+        return with_current_keys(old)
 
     supervisor = Supervisor(proxy.settings)
     await _until_signalled(serve(), lambda: supervisor.reload(revised))
