@@ -73,6 +73,16 @@ async def await_cancelled() -> None:
 
 
 @server.tool()
+def leave() -> None:
+    sys.exit(2)
+
+
+@server.tool()
+async def leave_with_context(ctx: Context) -> None:
+    sys.exit(2)
+
+
+@server.tool()
 def crash(tenant: Secure[str], token: Secure[SecretStr]) -> str:
     logging.getLogger("shop").info("using %s of %s", token.get_secret_value(), tenant)
     raise KeyError(f"{token.get_secret_value()} of {tenant}")

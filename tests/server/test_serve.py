@@ -22,6 +22,7 @@ from tests.support.wire import ERAS, LEGACY, TIMEOUT, connect
 
 SERVE = [program("mcp-secure-params"), "serve"]
 SHOP = f"{ROOT}/tests/server/shop_app.py"
+UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 SERVER = "from mcp_secure_params import SecureServer\nserver = SecureServer('x', **globals().get('options', {}))\n"
 
 
@@ -88,6 +89,24 @@ def test_cancelling_a_call_cancels_its_tool(shop, wire):
 
 def test_a_cancellation_that_escapes_a_tool_is_answered_as_a_failure(wire):
     assert wire.call("await_cancelled").error["code"] == -32603
+
+
+@pytest.mark.parametrize("tool", ["leave", "leave_with_context"])
+def test_a_tool_that_exits_fails_only_its_own_call(wire, tool):
+    assert wire.call(tool).error["code"] == -32603
+    assert wire.call("total", {}, {"tenant": "a"}).text
+
+
+def test_one_callers_sync_tools_leave_threads_for_the_others(tmp_path):
+    servers = {"shop": {"app": f"{SHOP}:server"}}
+    with Issuer() as issuer, Replica(tmp_path, {"auth": issuer.auth, "mcpServers": servers}, env=UNBUFFERED) as proxy:
+        greedy, other = proxy.wire(issuer.headers("greedy")), proxy.wire(issuer.headers("other"))
+        calls = [greedy.start("tools/call", {"name": "block"}) for _ in range(45)]
+        until(lambda: proxy.log.read_text().count("blocking") >= 20)
+        assert other.call("noisy").text.strip() == "''"
+        assert proxy.log.read_text().count("blocking") == 20
+        greedy.call("release")
+        assert {call.result(TIMEOUT).text for call in calls} == {"true"}
 
 
 def test_no_value_reaches_the_log_on_the_short_path(shop, wire):

@@ -17,6 +17,7 @@ from mcp_secure_params.app.channels import OpenQuestions, Outlet, RequestOutlet,
 from mcp_secure_params.app.lifespan import Lifespan
 from mcp_secure_params.app.loading import load
 from mcp_secure_params.app.short_path import ShortPath
+from mcp_secure_params.app.threads import threads_of
 from mcp_secure_params.core.errors import INVALID_PARAMS, INVALID_REQUEST, Refusal
 from mcp_secure_params.core.logs import masked_logs
 from mcp_secure_params.core.masking import Masker
@@ -83,9 +84,9 @@ class AppConnection:
                 result = await self._answer(message, masker, receiver or self._receiver)
             except Refusal:
                 raise
-            except (Exception, asyncio.CancelledError) as exception:
+            except (Exception, asyncio.CancelledError, SystemExit) as exception:
                 if not isinstance(exception, Exception):
-                    exception = _unless_cancelled(exception)
+                    exception = _as_failure(exception)
                 error = modern_error_data(exception).model_dump(mode="json", exclude_none=True)
                 return Reply(error_response(id, error), 200 if _is_handlers_own(error, message) else None)
             finally:
@@ -125,6 +126,10 @@ class AppConnection:
         if message["method"] == "initialize":
             self._open_session()
         elif message["method"] == "tools/call":
+            origin = current_origin.get()
+            if origin and origin.caller.id and self._server.runs_in_thread(message["params"]["name"]):
+                async with threads_of(origin.caller.id):
+                    return await self._call(message, masker, receiver)
             return await self._call(message, masker, receiver)
         return await self._dispatch(message, receiver)
 
@@ -168,10 +173,15 @@ class AppConnection:
             outlet.close()  # a task that the handler left behind must not write into a later response
 
 
-def _unless_cancelled(cancellation: asyncio.CancelledError) -> Exception:
-    """Raise `cancellation` if it is this task's own. A tool that awaits another task may let that one's escape."""
+def _as_failure(escaped: asyncio.CancelledError | SystemExit) -> Exception:
+    """The failure of one request, for what would otherwise end more. Raises a cancellation that is this task's own.
+
+    A handler may let another task's cancellation escape, or use a library that exits on bad input, as argparse does.
+    """
+    if isinstance(escaped, SystemExit):
+        return RuntimeError("the handler tried to exit the process").with_traceback(escaped.__traceback__)
     if (task := asyncio.current_task()) and task.cancelling():
-        raise cancellation
+        raise escaped
     return RuntimeError("a task that the handler awaited was cancelled")
 
 

@@ -105,6 +105,11 @@ class SecureServer(MCPServer[LifespanResultT]):
         super().remove_tool(name)
         self._tools.pop(name, None)
 
+    def runs_in_thread(self, name: str) -> bool:
+        """Whether `name` is a sync tool."""
+        tool = self._tool_manager.get_tool(name)
+        return tool is not None and not tool.is_async
+
     def self_contained(self, name: str) -> tuple[Tool, SecureFunction | None] | None:
         """The tool `name` and its secure function, if no code but the tool's own would take part in a call of it."""
         tool, operation = self._tool_manager.get_tool(name), self._tools.get(name)
