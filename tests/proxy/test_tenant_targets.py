@@ -4,7 +4,12 @@ import subprocess
 
 import pytest
 
-from tests.support.deployment import Replica, until
+from mcp_secure_params.core.errors import Refusal
+from mcp_secure_params.policy.caller import Caller
+from mcp_secure_params.policy.context import Context
+from mcp_secure_params.policy.files import ValueFiles
+from mcp_secure_params.policy.sources import Header, RequestValues
+from tests.support.deployment import Replica, json_lines, until
 from tests.support.notebook import SCHEMA, Notebook, note, refusal
 from tests.support.processes import free_port
 from tests.support.wire import ERAS, LEGACY, MODERN
@@ -75,6 +80,29 @@ def test_the_rules_are_judged_when_the_server_is_first_reached(tmp_path):
         proxy.reload(settings(tmp_path, server.url, bind={"text": "bound"}))
         until(lambda: "result" in of(proxy, "acme").call("note", {}).message)
         assert server.ran[0].message["params"]["arguments"] == {"text": "bound"}
+
+
+def test_a_call_that_fails_before_it_is_admitted_is_audited_under_its_tenant(tmp_path):
+    with Notebook(MODERN) as server, Replica(tmp_path, settings(tmp_path, server.url)) as proxy:
+        note(of(proxy, "acme"), "x")
+        of(proxy, "acme").call("no_such_tool", {})
+        (tmp_path / "keys/acme").unlink()
+        until(lambda: "error" in of(proxy, "acme").call("note", {}).message)
+        proxy.stop()
+    records = json_lines(proxy.audit)
+    assert {each["reason"] for each in records} == {None, "unknown_tool", "missing_value"}
+    assert len({each["secure"]["tenant"] for each in records}) == 1
+
+
+def test_a_claim_grants_a_header_only_as_json_spells_it():
+    def read(sent):
+        context = Context(Caller("alice", {"orgs": [None, 7, {}, "acme"]}), headers={"x-tenant": sent})
+        return Header("X-Tenant", in_claim=("orgs",)).read("tenant", RequestValues({}, context, ValueFiles(), {}))
+
+    assert [read("7"), read("acme")] == ["7", "acme"]
+    for sent in ("None", "{}"):
+        with pytest.raises(Refusal, match="does not grant"):
+            read(sent)
 
 
 def test_only_so_many_tenants_are_kept(tmp_path):

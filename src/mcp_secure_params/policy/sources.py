@@ -15,7 +15,7 @@ from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.policy.context import Context
 from mcp_secure_params.policy.files import ValueFiles, read_value
 from mcp_secure_params.policy.literals import filled, templates_in
-from mcp_secure_params.policy.templates import Template, names_in
+from mcp_secure_params.policy.templates import Template, names_in, spelt
 
 ClaimPath = tuple[str, ...]
 """The keys that lead to a claim."""
@@ -176,7 +176,9 @@ class _Chosen(Source):
     def claim(self) -> ClaimPath | None:
         return self.in_claim
 
-    def _check_granted(self, name: str, chosen: list[Any], caller: Caller, spelling: Callable[[Any], str]) -> None:
+    def _check_granted(
+        self, name: str, chosen: list[Any], caller: Caller, spelling: Callable[[Any], str | None]
+    ) -> None:
         if self.in_claim is None:
             return
         claim = claim_of(caller, self.in_claim)
@@ -200,7 +202,7 @@ class Header(_Chosen):
         # A header that is sent twice arrives as both values with a comma between them.
         if "," in text or not text.isprintable():
             raise Refusal(Reason.INVALID_VALUE, f"The header {self.header} must have one value, on one line")
-        self._check_granted(name, [text], request.context.caller, str)
+        self._check_granted(name, [text], request.context.caller, spelt)
         return text
 
 

@@ -122,10 +122,14 @@ class View:
         return operation if operation and self.meets(operation.rules) else None
 
     def _callers_values(self) -> str:
+        """Those of the whole server are noted too, so that a call which fails early is traced to its tenant."""
         request, values = self.values, []
         for name, source in self.engine.caller_sources:
             try:
                 values.append(source.read(name, request))
             except Refusal:
                 values.append(None)  # only the tools that need it are refused
+            else:
+                if self.engine.sources.get(name) is source:
+                    self.context.notes.values[name] = values[-1]
         return repr(values)
