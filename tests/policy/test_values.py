@@ -249,7 +249,7 @@ def test_what_a_host_bound_as_a_secret_is_not_mirrored():
 
 def test_an_attempted_override_is_noted_with_the_values_that_the_caller_may_use():
     shop = Enforced("{expose: {tenant: {in_claim: orgs}}, bind: {db: {claim: db}}}", QUERY)
-    for tenant, noted in (("a", {"tenant": "a", "db": "x"}), ("b", {})):
+    for tenant, noted in (("a", {"tenant": "a", "db": "x"}), ("b", {"db": "x"})):
         refused = shop.refusal("query", {"db": "y"}, {"tenant": tenant}, claims={"orgs": ["a"], "db": "x"})
         assert refused.reason == "collision" and shop.notes.values == noted
 
