@@ -1,4 +1,4 @@
-"""Measure mcp-secure-params beside its peers, and print the tables of docs/performance.md."""
+"""Measure mcp-secure-params beside its peers, and print each figure with its target."""
 
 import argparse
 import shutil
@@ -12,12 +12,11 @@ if sys.platform != "linux":
 
 from msgspec import json
 
-from bench import chart, confinement, machine, peers, report
+from bench import confinement, machine, page, peers, report
 from bench.calls import Failure
 from bench.rows import client, commands, frameworks, http, neighbour, policy, serve, server, sizes, stdio
 from bench.stage import Stage
 from bench.turns import Plan
-from tests.support.processes import ROOT
 
 PROXY_ROWS = (
     http.toolbox,
@@ -42,8 +41,6 @@ OTHER_ROWS = (
     frameworks.frameworks,
 )
 ROWS = {row.__name__: row for row in (*PROXY_ROWS, *POLICY_ROWS, *OTHER_ROWS)}
-PAGE = ROOT / "docs" / "performance.md"
-BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 
 
 def parse(arguments):
@@ -58,11 +55,9 @@ def parse(arguments):
         "--rounds", type=int, default=Plan.rounds, help="rounds for each product (default: %(default)s)"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's figures")
-    parser.add_argument("--docs", action="store_true", help="put the tables and the chart into docs/performance.md")
+    parser.add_argument("--docs", action="store_true", help="measure what docs/performance.md shows, and rewrite it")
     options = parser.parse_args(arguments)
-    if options.docs and options.rows:
-        parser.error("--docs needs every row, so name none")
-    options.rows = options.rows or list(ROWS)
+    options.rows = list(dict.fromkeys([*(page.ROWS if options.docs else ()), *options.rows])) or list(ROWS)
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
     if options.seconds <= 0 or options.rounds <= 0:
@@ -70,12 +65,6 @@ def parse(arguments):
     if len(machine.CORES) < 2 or not shutil.which("taskset"):
         parser.error("the benchmark needs two cores, and `taskset` from util-linux")
     return options
-
-
-def publish(tables, svg):
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(BEGIN)
-    PAGE.write_text(f"{before}{BEGIN}\n\n{tables}\n\n{END}{rest.partition(END)[2]}", encoding="utf-8")
-    PAGE.with_suffix(".svg").write_text(svg, encoding="utf-8")
 
 
 def main(arguments=None):
@@ -103,7 +92,7 @@ def main(arguments=None):
     if results.keys() != set(options.rows):
         return 1
     if options.docs:
-        publish(tables, chart.svg(results))
+        page.publish(results, setting)
     return 0
 
 

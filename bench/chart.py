@@ -4,7 +4,7 @@ from html import escape
 
 from bench.report import number
 
-PANELS = {"HTTP to HTTP": ("toolbox", "fastmcp"), "HTTP to stdio": ("gateways",)}
+PANELS = {"Forwarding over HTTP": ("toolbox", "policy", "fastmcp"), "Serving one SQLite statement": ("serve",)}
 FIGURE = "calls_per_cpu_second"
 WIDTH, LABELS, BARS, STEP = 680, 230, 380, 24
 OURS, THEIRS, INK = "#2f81f7", "#9aa4af", "#737c87"
@@ -19,9 +19,9 @@ def svg(results):
         shapes.append(f'<text x="8" y="{y}" font-weight="600">{title}: calls per CPU second</text>')
         for name, rate in sorted(rates.items(), key=lambda item: -item[1]):
             y += STEP
-            length, colour = max(rate * scale, 1), OURS if name.startswith("Ours") else THEIRS
+            length, colour = max(rate * scale, 1), OURS if name.startswith(("Ours", "`serve", "`Secure")) else THEIRS
             shapes += [
-                f'<text x="{LABELS - 10}" y="{y}" text-anchor="end">{escape(name)}</text>',
+                f'<text x="{LABELS - 10}" y="{y}" text-anchor="end">{escape(name.replace("`", ""))}</text>',
                 f'<rect x="{LABELS}" y="{y - 13}" width="{length:.1f}" height="16" rx="2" fill="{colour}"/>',
                 f'<text x="{LABELS + length + 6:.1f}" y="{y}">{number(rate)}</text>',
             ]

@@ -1,4 +1,4 @@
-"""The results, as the Markdown of docs/performance.md and as JSON."""
+"""The results, with their targets, as Markdown and as JSON."""
 
 FIGURES = {
     "calls_per_cpu_second": "calls per CPU second",
@@ -28,8 +28,8 @@ def markdown(results, setting):
     """`results` maps each row's name to its Comparisons."""
     comparisons = [each for row in results.values() for each in row]
     columns = ["Path", "Beside", "Figure", "Ours", "Theirs", "Ratio"]
-    targets = [[*_cells(each), *_verdict(each)] for each in comparisons if each.met is not None]
-    others = [_cells(each) for each in comparisons if each.met is None]
+    targets = [[*cells(each), *_verdict(each)] for each in comparisons if each.met is not None]
+    others = [cells(each) for each in comparisons if each.met is None]
     loads = [
         [f"`{name}`", series.name, *(number(series.median(figure)) for figure in LOAD_COLUMNS)]
         for name, row in results.items()
@@ -37,9 +37,9 @@ def markdown(results, setting):
         if "p50_ms" in series.rounds[0]
     ]
     tables = [
-        _table("Targets", [*columns, "Target", "Result"], targets),
-        _table("Other paths and inputs", columns, others),
-        _table("Latency and memory", ["Row", "Product", *LOAD_COLUMNS.values()], loads),
+        table("Targets", [*columns, "Target", "Result"], targets),
+        table("Other paths and inputs", columns, others),
+        table("Latency and memory", ["Row", "Product", *LOAD_COLUMNS.values()], loads),
     ]
     return "\n\n".join(filter(None, [setting, *tables]))
 
@@ -59,7 +59,7 @@ def _contenders(row):
     }.values()
 
 
-def _cells(each):
+def cells(each):
     medians = [number(series.median(each.figure)) for series in (each.ours, each.theirs)]
     return [each.path, each.theirs.name, FIGURES[each.figure], *medians, f"{number(each.ratio)}x"]
 
@@ -69,7 +69,7 @@ def _verdict(each):
     return target, "met" if each.met else "**missed**"
 
 
-def _table(title, columns, rows):
+def table(title, columns, rows):
     if not rows:
         return None
     rule = ["--:" if cell[0].isdigit() else "---" for cell in rows[-1]]
