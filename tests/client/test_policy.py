@@ -1,11 +1,13 @@
 """`policy=`: the client confines a call as the proxy does."""
 
 import json
+import threading
 
 import anyio
 import pytest
-from mcp import MCPError
+from mcp import ConnectionClosedError, MCPError
 from mcp.server import MCPServer
+from mcp.types import CancelledNotification, CancelledNotificationParams, ResourceTemplateReference
 from pydantic import SecretStr
 
 from mcp_secure_params import CallRefused, Limits, SecureClient
@@ -151,3 +153,70 @@ async def test_a_policy_may_be_a_file(tmp_path):
 def test_a_mistake_in_a_policy_is_refused_when_the_client_is_made(policy, message):
     with pytest.raises((TypeError, ValueError), match=message):
         SecureClient("http://127.0.0.1:1/mcp", policy=policy)
+
+
+async def test_the_applications_middleware_does_not_see_why_a_lookup_failed(server):
+    seen = []
+
+    async def record(message, call_next):
+        try:
+            return await call_next(message)
+        except MCPError as error:
+            seen.append(error.message)
+            raise
+
+    def fails(request):
+        raise Failure(-32603, "The order of Bob is locked")
+
+    server.tools = [tool("get_order", schema("order_id")), tool("cancel", schema("user_id", "order_id"))]
+    server.on_call(fails)
+    async with SecureClient(server.target, policy=POLICY, bind={"user_id": "u"}, middleware=[record]) as client:
+        assert (await client.call_tool("cancel", {"order_id": "1"})).is_error
+    assert seen and "Bob" not in repr(seen)
+
+
+async def test_a_lost_connection_is_raised_and_not_taken_for_anothers_object(http):
+    def hang_up(request):
+        raise ConnectionResetError
+
+    http.tools = [tool("get_order", schema("order_id")), tool("cancel", schema("user_id", "order_id")), tool("get")]
+    http.on_call(hang_up)
+    policy = {**POLICY, "tools": {"get": {"keep": {"is": "${value:user_id}"}}}}
+    async with SecureClient(http.target, policy=policy, bind={"user_id": "u"}) as client:
+        for name, arguments in (("cancel", {"order_id": "1"}), ("get", {})):
+            with pytest.raises(ConnectionClosedError):
+                await client.call_tool(name, arguments)
+
+
+async def test_a_reply_to_a_cancelled_call_does_not_pass_keep_unjudged(server):
+    arrived, cancelled = threading.Event(), threading.Event()
+
+    def late(request):
+        arrived.set()
+        cancelled.wait(60)
+        return text("globex")
+
+    async def cancel():
+        await anyio.to_thread.run_sync(arrived.wait)
+        params = CancelledNotificationParams(request_id=server.requests("tools/call")[0].message["id"])
+        await client.session.send_notification(CancelledNotification(params=params))
+        cancelled.set()
+
+    server.tools = [tool("get")]
+    server.on_call(late)
+    policy = {"tools": {"get": {"keep": {"is": "acme"}}}}
+    async with SecureClient(server.target, policy=policy) as client, anyio.create_task_group() as group:
+        group.start_soon(cancel)
+        with pytest.raises(MCPError, match="cancelled"):
+            await client.call_tool("get")
+
+
+async def test_a_completion_offers_only_what_leads_to_an_open_resource(every_wire):
+    template = "orders://{tenant}/all"
+    every_wire.scripts["resources/templates/list"] = lambda _: {
+        "resourceTemplates": [{"name": "o", "uriTemplate": template}]
+    }
+    every_wire.scripts["completion/complete"] = lambda _: {"completion": {"values": ["acme", "globex"]}}
+    async with SecureClient(every_wire.target, policy={"resources": ["orders://acme/*"]}) as client:
+        result = await client.complete(ResourceTemplateReference(uri=template), {"name": "tenant", "value": ""})
+    assert result.completion.values == ["acme"]

@@ -24,19 +24,6 @@ _SECRETS = (SecretStr, SecretBytes, Secret)
 NAME_SETS = 128
 
 
-class _Identity:
-    """Equal for the same object, which need not be hashable. It keeps the object, so that no other gets its id."""
-
-    def __init__(self, thing: object) -> None:
-        self._thing = thing
-
-    def __hash__(self) -> int:
-        return id(self._thing)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._thing is self._thing
-
-
 class BindingSet:
     """The bindings in force in one task: those of the enclosing block, overlaid with its own."""
 
@@ -56,13 +43,14 @@ class BindingSet:
 class CallValues:
     """The values of one logical call. Each is read once, however often the request is sent."""
 
-    __slots__ = ("_read", "bindings", "secrets")
+    __slots__ = ("_failures", "_read", "bindings", "secrets")
 
     def __init__(self, bindings: BindingSet) -> None:
         self.bindings = bindings
         self.secrets: dict[str, list[Any]] = {}
         """The parts of each value that the application wrapped as secret."""
         self._read: Json = {}
+        self._failures: dict[str, Exception] = {}
         # Every constant is read at once, since a tool may return a secret that another tool was given.
         for name, value in bindings.sources.items():
             if type(value) in _PLAIN:
@@ -75,26 +63,35 @@ class CallValues:
     def names(self) -> Collection[str]:
         return self.bindings.sources
 
-    @property
-    def scope(self) -> Hashable:
-        """Whose call it is: equal for equal values. A callable that has not run stands for itself."""
-        read, sources = self._read, self.bindings.sources
-        return frozenset((name, repr(read[name]) if name in read else _Identity(sources[name])) for name in sources)
+    async def scope(self) -> Hashable:
+        """Whose call it is: equal for equal values. Every callable runs, since any of them may tell users apart."""
+        for name in self.bindings.sources.keys() - self._read.keys() - self._failures.keys():
+            try:
+                await self._read_one(name)
+            except Exception as error:
+                self._failures[name] = error  # only a tool that takes it fails
+        return frozenset((name, repr(value)) for name, value in self._read.items())
 
     async def read(self, names: Iterable[str]) -> Json:
         """The values of those of `names` that are bound. No other binding is touched."""
-        sources, read, values = self.bindings.sources, self._read, {}
+        values = {}
         for name in names:
-            if name in sources:
-                if name not in read:
-                    value = sources[name]
-                    if callable(value):
-                        value = value()
-                        if inspect.isawaitable(value):
-                            value = await value
-                    read[name] = value if type(value) in _PLAIN else self._convert(name, value)
-                values[name] = read[name]
+            if name in self._read:
+                values[name] = self._read[name]
+            elif name in self.bindings.sources:
+                values[name] = await self._read_one(name)
         return values
+
+    async def _read_one(self, name: str) -> Any:
+        if name in self._failures:
+            raise self._failures[name]
+        value = self.bindings.sources[name]
+        if callable(value):
+            value = value()
+            if inspect.isawaitable(value):
+                value = await value
+        self._read[name] = self._convert(name, value)
+        return self._read[name]
 
     def _convert(self, name: str, value: Any) -> Any:
         secrets: list[Any] = []

@@ -1,18 +1,18 @@
 """The client's adapter to the policy engine: each request that leaves passes here, and so does what comes back."""
 
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import anyio
-from mcp import MCPError
-from msgspec.structs import replace
+from mcp import ConnectionClosedError, MCPError
 
 from mcp_secure_params.client.bindings import BindingSet, CallValues
+from mcp_secure_params.client.errors import CallRefused, specific
+from mcp_secure_params.client.scopes import FIRST, Scopes, SessionTools
+from mcp_secure_params.client.tasks import StartedTasks
 from mcp_secure_params.client.tools import OfferedTools
 from mcp_secure_params.core.admission import tool_name
 from mcp_secure_params.core.errors import Reason, Refusal
@@ -28,13 +28,17 @@ from mcp_secure_params.policy.operation import Operation
 from mcp_secure_params.policy.side_requests import admit_side_request, resource_bounds
 from mcp_secure_params.policy.view import View
 
-# The decisions on this many calls that started a task are kept, for an application that follows its tasks itself.
-KEPT_TASKS = 1024
-
 # These concern the connection, and carry nothing of any user.
 _FOR_ANYONE = frozenset({"initialize", "ping", "server/discover", "logging/setLevel"})
-# The member that a result of each of these methods cannot do without.
-_BLANK = {"tools/call": "content", "prompts/list": "prompts"}
+# What the SDK gets in place of the result of a request of our own. It is a valid, empty result for each such method.
+_BLANK: Json = {
+    "content": [],
+    "prompts": [],
+    "resourceTemplates": [],
+    "resultType": "complete",
+    "ttlMs": 0,
+    "cacheScope": "private",
+}
 
 SendRequest = Callable[[str, Json], Awaitable[object]]
 """Sends a request through the SDK's session, and so through the gate."""
@@ -42,7 +46,7 @@ SendRequest = Callable[[str, Json], Awaitable[object]]
 
 @dataclass(slots=True, repr=False)
 class LogicalCall:
-    """One `call_tool`, which lasts through its retries, input rounds and task."""
+    """One `call_tool`, which lasts through its retries, input rounds and task, or one `all_tools` with its pages."""
 
     values: CallValues
     operation: Operation | None = None
@@ -58,8 +62,8 @@ class Outgoing:
     finish: Callable[[Json], Json]
     check_failure: Callable[[], None] = lambda: None
     headers: Mapping[str, str] | None = None
-    scope: Hashable = None
-    """Whose it is, or None if a legacy server may get it in any session."""
+    session: Hashable = FIRST
+    """The session of a legacy server that gets it."""
 
 
 @dataclass(slots=True, repr=False)
@@ -67,7 +71,11 @@ class _Asking:
     """A request of our own on its way through the SDK, which sees neither the values nor the result of a lookup."""
 
     request: OwnRequest
+    listing: SessionTools | None = None
+    """Set if it asks for a page of these tools."""
     result: Json | None = None
+    is_over: bool = False
+    """Tasks that were started meanwhile keep a copy of the context, and their requests are not this one."""
 
 
 class Gate:
@@ -75,26 +83,26 @@ class Gate:
 
     def __init__(self, engine: Engine, bindings: BindingSet, send_request: SendRequest) -> None:
         self.engine, self._send_request = engine, send_request
-        self.catalogue = Catalogue(self._fetch_page, engine.limits, lock=anyio.Lock(), sleep=anyio.sleep)
-        self.tools = OfferedTools(engine, self.catalogue)
+        self.scopes = Scopes(self._fetch_page, engine.limits)
+        self.tools = OfferedTools(engine, self.scopes.first.catalogue)
         self.bindings = ContextVar("bindings", default=bindings)
         self.call: ContextVar[LogicalCall | None] = ContextVar("call", default=None)
         self._asking: ContextVar[_Asking | None] = ContextVar("asking", default=None)
         self._in_flight: set[Outgoing] = set()
-        self._tasks: OrderedDict[str, Decision] = OrderedDict()
+        self._tasks = StartedTasks()
 
     async def open(self, method: str, params: Mapping[str, Any]) -> Outgoing | None:
         """The request to send, which must be closed afterwards, or None if it goes as it is. Raises a refusal."""
-        if (asking := self._asking.get()) and asking.request.method == method:
+        if (asking := self._asking.get()) and not asking.is_over and asking.request.method == method:
             outgoing = self._own(asking, dict(params))
         elif method in _FOR_ANYONE:
             return None
         elif method == "tools/list":
-            outgoing = self._list(dict(params))
+            outgoing = self._list(dict(params), await self.scopes.tools_for(self._current_call().values))
         elif method == "tools/call":
             outgoing = await self._call(dict(params))
         elif method.startswith("tasks/"):
-            outgoing = self._task(method, dict(params))
+            outgoing = await self._task(method, dict(params))
         else:
             outgoing = await self._side_request(method, dict(params))
         self._in_flight.add(outgoing)
@@ -106,11 +114,11 @@ class Gate:
     def incoming(self, method: str, params: Json, about: Outgoing | None = None) -> Json:
         """The params of a notification or request from the server, masked. `about` is its call, if that is known."""
         if method == "notifications/tools/list_changed":
-            self.catalogue.expire()
+            self.scopes.expire_tools()
             return params
         if method.startswith("notifications/tasks") and "result" in params:
             try:
-                return self._decision_on_task(params).finish_task(params)
+                return self._decision_on_task(params, None).finish_task(params)
             except Refusal:
                 params = without(params, "result")  # the application gets that refusal when it asks for the task
         return (about.masker if about else self.masker()).params(method, params)
@@ -119,106 +127,123 @@ class Gate:
         """For a message that may be about any call in flight, or any recent one. Another thread may ask."""
         return self.engine.masker_of_any_call(each.masker for each in self._in_flight.copy())
 
-    def view(self, values: CallValues | None) -> View:
-        return View(self.engine, Context(send=partial(self._send_own, values), bindings=values))
+    def view(self, values: CallValues | None, scope: Hashable = None) -> View:
+        return View(self.engine, Context(send=partial(self._send_own, scope), bindings=values))
 
-    async def find(self, name: str, values: CallValues) -> Operation:
+    async def find(self, name: str, view: View, catalogue: Catalogue) -> Operation:
         """The tool as the server now defines it. Raises a refusal if it has none that this task may call."""
         try:
-            operation = await self.view(values).find(name, self.catalogue)
+            operation = await view.find(name, catalogue)
         except Refusal as refusal:
             if refusal.reason is not Reason.UNKNOWN_TOOL:
                 raise
-            raise Refusal(Reason.UNKNOWN_TOOL, self.tools.why_unknown(name)) from None
-        if problem := self.tools.problem(operation, values.bindings):
+            raise Refusal(Reason.UNKNOWN_TOOL, self.tools.why_unknown(name, catalogue)) from None
+        if problem := self.tools.problem(operation, self.bindings.get()):
             raise Refusal(Reason.UNKNOWN_TOOL, f"The tool {quote(name)} was dropped: {problem}")
         return operation
 
+    def _current_call(self) -> LogicalCall:
+        bindings, call = self.bindings.get(), self.call.get()
+        if call and call.values.bindings is bindings:
+            return call
+        return LogicalCall(CallValues(bindings))  # a request through `client.session` stands alone
+
     async def _call(self, params: Json) -> Outgoing:
-        name, bindings, call = tool_name(params), self.bindings.get(), self.call.get()
+        name, call = tool_name(params), self._current_call()
         if params.get(SECURE_ARGUMENTS):
             raise Refusal(Reason.MALFORMED, f"A SecureClient fills {SECURE_ARGUMENTS} itself; use bind= or bound()")
-        if call is None or call.values.bindings is not bindings:
-            call = LogicalCall(CallValues(bindings))  # sent through `client.session`, where each request stands alone
-        call.operation = await self.find(name, call.values)
-        if not self.tools.knows(bindings):
-            await self.catalogue.refresh()
-            self.tools.check(bindings)
-        decision = call.decision = await self.view(call.values).decide(call.operation, params)
-        scope = call.values.scope
-        finish = partial(self._finish_call, decision, scope)
-        return Outgoing(decision.params, decision.masker, finish, decision.check_failure, decision.headers, scope)
+        scope, catalogue = await self.scopes.scope_of(call.values), (await self.scopes.tools_for(call.values)).catalogue
+        view = self.view(call.values, scope)
+        call.operation = await self.find(name, view, catalogue)
+        if not self.tools.knows(call.values.bindings, catalogue):
+            await catalogue.refresh()
+            self.tools.check(call.values.bindings, catalogue)
+        decision = call.decision = await view.decide(call.operation, params)
 
-    def _finish_call(self, decision: Decision, scope: Hashable, result: Json) -> Json:
-        if decision.starts_task(result):
-            id = str(result.get("taskId") or object_at(result, "task").get("taskId"))
-            self._tasks[id] = replace(decision, params={}, scope=scope)
-            if len(self._tasks) > KEPT_TASKS:
-                self._tasks.popitem(last=False)
-        return decision.finish(result)
+        def finish(result: Json) -> Json:
+            if decision.starts_task(result):
+                self._tasks.note(result, decision, scope)
+            return decision.finish(result)
 
-    def _list(self, params: Json) -> Outgoing:
-        asked, bindings = self.catalogue.tick(), self.bindings.get()
+        session = self.scopes.session_for(scope)
+        return Outgoing(decision.params, decision.masker, finish, decision.check_failure, decision.headers, session)
+
+    def _list(self, params: Json, tools: SessionTools) -> Outgoing:
+        catalogue, bindings = tools.catalogue, self.bindings.get()
+        asked = catalogue.tick()
 
         def finish(page: Json) -> Json:
             if not isinstance(page.get("tools"), list):
                 return page  # the SDK rejects it
-            learned = self.catalogue.learn(page, asked, first=not params.get("cursor"))
-            return self.engine.masker.listing({**page, "tools": self.tools.for_model(learned, bindings)})
+            learned = catalogue.learn(page, asked, first=not params.get("cursor"))
+            self.tools.latest = catalogue
+            return self.engine.masker.listing({**page, "tools": self.tools.for_model(learned, catalogue, bindings)})
 
-        return Outgoing(params, self.engine.masker, finish)
+        return Outgoing(params, self.engine.masker, finish, session=tools.session)
 
-    def _task(self, method: str, params: Json) -> Outgoing:
-        decision = self._decision_on_task(params) if "taskId" in params else Decision({}, self.masker())
-        scope = decision.scope or CallValues(self.bindings.get()).scope
+    async def _task(self, method: str, params: Json) -> Outgoing:
+        scope = await self.scopes.scope_of(self._current_call().values)
+        decision = self._decision_on_task(params, scope) if "taskId" in params else Decision({}, self.masker(), scope)
+        session = self.scopes.session_for(decision.scope)
         if method == "tasks/result":
-            return Outgoing(params, decision.masker, decision.finish, decision.check_failure, scope=scope)
-        return Outgoing(params, decision.masker, decision.finish_task, scope=scope)
+            return Outgoing(params, decision.masker, decision.finish, decision.check_failure, session=session)
+        return Outgoing(params, decision.masker, decision.finish_task, session=session)
 
-    def _decision_on_task(self, params: Json) -> Decision:
-        if decision := self._tasks.get(str(params.get("taskId"))):
+    def _decision_on_task(self, params: Json, scope: Hashable) -> Decision:
+        if decision := self._tasks.find(str(params.get("taskId")), scope):
             return decision
         if any(rules.keep for rules in self.engine.policy.tools.values()):
             raise nothing_found()  # its result cannot be judged without its call
-        return Decision({}, self.masker())
+        return Decision({}, self.masker(), scope)
 
     async def _side_request(self, method: str, params: Json) -> Outgoing:
         values = CallValues(self.bindings.get())
-        view = self.view(values)
+        scope, tools = await self.scopes.scope_of(values), await self.scopes.tools_for(values)
+        view = self.view(values, scope)
         if method == "subscriptions/listen" and self.engine.policy.resources:
             bounds, _ = await resource_bounds(view, params)
             for uri in object_at(params, "notifications").get("resourceSubscriptions") or ():
                 bounds.check(uri)
-        decision = await admit_side_request(view, method, params, self.catalogue)
-        return Outgoing(decision.params, decision.masker, decision.finish, scope=values.scope)
+        decision = await admit_side_request(view, method, params, tools.catalogue)
+        return Outgoing(decision.params, decision.masker, decision.finish, session=self.scopes.session_for(scope))
 
-    async def _fetch_page(self, cursor: Any) -> Json:
+    async def _fetch_page(self, tools: SessionTools, cursor: Any) -> Json:
         params = {} if cursor is None else {"cursor": cursor}
-        return await self._ask(OwnRequest("tools/list", params, None, self.engine.masker, None)) or {}
+        request = OwnRequest("tools/list", params, None, self.engine.masker, tools.session)
+        return await self._ask(_Asking(request, tools)) or {}
 
-    async def _send_own(self, values: CallValues | None, request: OwnRequest) -> Json | None:
-        request.scope = values and values.scope
-        with anyio.move_on_after(self.engine.limits.lookup_seconds), suppress(MCPError):
-            return await self._ask(request)
+    async def _send_own(self, scope: Hashable, request: OwnRequest) -> Json | None:
+        """The result, or None if the server fails it. A fault on our side of the server is raised, and not hidden."""
+        request.scope = self.scopes.session_for(scope)
+        with anyio.move_on_after(self.engine.limits.lookup_seconds):
+            try:
+                return await self._ask(_Asking(request))
+            except MCPError as error:
+                is_past_limit = isinstance(error, CallRefused) and error.reason is Reason.LIMIT
+                if is_past_limit or isinstance(specific(error), ConnectionClosedError):
+                    raise
         return None
 
-    async def _ask(self, request: OwnRequest) -> Json | None:
-        asking = _Asking(request)
+    async def _ask(self, asking: _Asking) -> Json | None:
+        request = asking.request
         token = self._asking.set(asking)
         try:
             await self._send_request(request.method, without(request.params, "arguments", SECURE_ARGUMENTS))
         finally:
             self._asking.reset(token)
+            asking.is_over = True
         return asking.result
 
     def _own(self, asking: _Asking, params: Json) -> Outgoing:
         request = asking.request
-        listing = self._list(params) if request.method == "tools/list" else None
+        listing = self._list(params, asking.listing) if asking.listing else None
 
         def finish(result: Json) -> Json:
             asking.result = result
-            if listing:
-                return listing.finish(result)
-            return {_BLANK[request.method]: [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+            return listing.finish(result) if listing else dict(_BLANK)
 
-        return Outgoing(params | request.params, request.masker, finish, headers=request.headers, scope=request.scope)
+        def check_failure() -> None:
+            if not listing:
+                raise nothing_found()  # the server's words may tell of another user's object
+
+        return Outgoing(params | request.params, request.masker, finish, check_failure, request.headers, request.scope)

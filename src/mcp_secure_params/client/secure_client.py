@@ -3,13 +3,12 @@
 import copy
 import dataclasses
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, cast, get_args
 
-import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client import CacheMode, Transport, advertise
@@ -20,7 +19,7 @@ from pydantic import ValidationError
 
 from mcp_secure_params.client import targets
 from mcp_secure_params.client.bindings import Bindings, BindingSet, CallValues
-from mcp_secure_params.client.errors import CallRefused, names_a_reason, refused, without_values
+from mcp_secure_params.client.errors import CallRefused, refused, specific, without_values
 from mcp_secure_params.client.gate import Gate, LogicalCall
 from mcp_secure_params.client.in_process import GateExtension
 from mcp_secure_params.client.sessions import SessionLimits
@@ -33,7 +32,6 @@ from mcp_secure_params.core.limits import DEFAULT_LIMITS, Limits
 from mcp_secure_params.core.logs import protect_logs
 from mcp_secure_params.core.names import quote
 from mcp_secure_params.core.protocol import EXTENSION, TOOLBOX_EXTENSION, Json
-from mcp_secure_params.policy.catalogue import Catalogue
 from mcp_secure_params.policy.engine import Engine, Setting
 from mcp_secure_params.policy.recent import RecentMaskers
 from mcp_secure_params.policy.review import check_names, check_values
@@ -47,19 +45,6 @@ RECENT_CALLS = 32
 
 # These are raised before a tool runs, and may only mean that its schema has changed.
 _SIGNS_OF_CHANGE = frozenset({Reason.MISSING_VALUE, Reason.INVALID_VALUE, Reason.UNDECLARED_VALUE})
-
-
-@dataclass(frozen=True, slots=True)
-class _WholeList:
-    """What `all_tools` last found, with the definitions and the bound names that it was made from."""
-
-    tools: list[Tool]
-    definitions: Mapping[str, Json]
-    bound: frozenset[str]
-
-    def holds(self, catalogue: Catalogue, bound: frozenset[str]) -> bool:
-        same = catalogue.tools is self.definitions and bound == self.bound
-        return same and bool(self.tools) and all(catalogue.fresh(tool.name) for tool in self.tools)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -106,8 +91,6 @@ class SecureClient(Client):
         policy = client_policy(self.policy, {name: bindings.is_secret(name) for name in self.pin}, options)
         engine = Engine(policy, Setting(limits=self.limits, recent=RecentMaskers(RECENT_CALLS), log=logger))
         self._gate = Gate(engine, bindings, self._send_request)
-        self._whole: _WholeList | None = None
-        self._listing = anyio.Lock()
         if policy.resources or policy.prompts:
             self.cache = None  # its keys ignore the bindings
 
@@ -127,16 +110,17 @@ class SecureClient(Client):
             return  # the SDK explains what is wrong with `auth`
         if isinstance(server, str):
             self._keep_cache_apart(server)
-            connect = partial(targets.http, server, self.auth, self.keep_open_on_network_error)
+            tls = httpx2.create_ssl_context()
+            connect = partial(targets.http, server, self.auth, self.keep_open_on_network_error, tls)
             self.auth, self.keep_open_on_network_error = None, False
         elif isinstance(server, StdioServerParameters):
             connect, most = partial(targets.stdio, server, self._gate.masker), self.limits.processes
             self.keep_open_on_network_error = False
         elif isinstance(server, Server | MCPServer):
             connect = partial(targets.in_memory, server, self.raise_exceptions)
-        sessions = SessionLimits(connect, most, self.limits.session_idle_seconds)
-        first = connect() if connect else cast(Transport, server)
-        self.server = gated(first, self._gate, None if self._gate.engine.policy.shared else sessions)
+        is_shared = self._gate.engine.policy.shared
+        sessions = SessionLimits(connect, most, self.limits.session_idle_seconds) if connect and not is_shared else None
+        self.server = gated(connect() if connect else cast(Transport, server), self._gate, sessions)
 
     def _keep_cache_apart(self, url: str) -> None:
         """What the SDK does for its response cache when it is the one that sees the URL and `auth`."""
@@ -163,7 +147,7 @@ class SecureClient(Client):
     async def _review(self) -> None:
         """Judge the bindings and the policy against the server's tools, and apply its profile."""
         gate, engine = self._gate, self._gate.engine
-        bindings, tools = gate.bindings.get(), gate.catalogue
+        bindings, tools = gate.bindings.get(), gate.scopes.first.catalogue
         if bindings.sources or self.pin or self.policy is not None:
             await tools.refresh()
             name = self.server_info.name if self.server_info else ""
@@ -171,9 +155,9 @@ class SecureClient(Client):
             policy = with_bound_needs(engine.written, bindings.sources, name, tools.tools)
             engine.enforce(with_profile(policy, name, tools.tools), tools.tools)
             check_names(engine, "the server", tools.tools, prompts)
-            verdicts = [gate.tools.verdict(listed) for listed in tools.tools.values()]
+            verdicts = [gate.tools.verdict(listed, tools) for listed in tools.tools.values()]
             check_values(verdicts)
-            gate.tools.check(bindings)
+            gate.tools.check(bindings, tools)
             for line in summary(engine, verdicts):
                 is_news = line.startswith(("warning", "closed, as outside"))
                 logger.log(logging.WARNING if is_news else logging.INFO, "%s", line.removeprefix("warning: "))
@@ -194,8 +178,8 @@ class SecureClient(Client):
         """
         gate = self._gate
         overlaid = BindingSet(bindings, gate.bindings.get())
-        if not gate.tools.knows(overlaid) and gate.catalogue.is_current:
-            gate.tools.check(overlaid)
+        if not gate.tools.knows(overlaid, gate.tools.latest) and gate.tools.latest.is_current:
+            gate.tools.check(overlaid, gate.tools.latest)
         token = gate.bindings.set(overlaid)
         try:
             yield
@@ -227,14 +211,15 @@ class SecureClient(Client):
 
         The server is asked again only if it announced a change or the last answer is old.
         """
-        if self.middleware:  # it may give each user a different list
-            return await self._walk()
-        async with self._listing:
-            catalogue, names = self._gate.catalogue, frozenset(self._gate.bindings.get().by_fold)
-            if not (self._whole and self._whole.holds(catalogue, names)):
-                tools = await self._walk()
-                self._whole = _WholeList(tools, catalogue.tools, names)
-            return list(self._whole.tools)
+        values = CallValues(self._gate.bindings.get())
+        token = self._gate.call.set(LogicalCall(values))
+        try:
+            if self.middleware:  # it may give each user a different list
+                return await self._walk()
+            tools = await self._gate.scopes.tools_for(values)
+            return await tools.whole(frozenset(values.bindings.by_fold), self._walk)
+        finally:
+            self._gate.call.reset(token)
 
     async def _walk(self) -> list[Tool]:
         tools: dict[str, Tool] = {}
@@ -244,7 +229,7 @@ class SecureClient(Client):
             tools.update({tool.name: tool for tool in page.tools})
             if not (cursor := page.next_cursor):
                 return list(tools.values())
-        raise refused(self._gate.catalogue.too_many())
+        raise refused(self._gate.tools.latest.too_many())
 
     async def call_tool(
         self,
@@ -291,14 +276,16 @@ class SecureClient(Client):
         """Whether `failure` came of judging the call by a definition that the server has since replaced."""
         if call.operation is None or not isinstance(failure, MCPError) or failure.code != INVALID_PARAMS:
             return False
+        catalogue = (await self._gate.scopes.tools_for(call.values)).catalogue
         if not isinstance(failure, CallRefused):
-            self._gate.catalogue.expire()  # the tool may have run, so only the next call gains
+            catalogue.expire()  # the tool may have run, so only the next call gains
             return False
         if failure.reason not in _SIGNS_OF_CHANGE:
             return False
-        self._gate.catalogue.expire()
+        catalogue.expire()
         try:
-            return await self._gate.find(call.operation.name, call.values) is not call.operation
+            found = await self._gate.find(call.operation.name, self._gate.view(call.values), catalogue)
+            return found is not call.operation
         except (Refusal, MCPError):
             return False
 
@@ -306,7 +293,7 @@ class SecureClient(Client):
 def _presentable(error: Exception, call: LogicalCall) -> Exception:
     """`error`, as a refusal if it is the server's, and without any value."""
     if isinstance(error, MCPError):
-        return CallRefused.from_error_data(error.error) if type(error) is MCPError and names_a_reason(error) else error
+        return specific(error)
     # With these two the SDK quotes a result that breaks its outputSchema or the protocol. Others are the application's.
     if call.decision and type(error) in (RuntimeError, ValidationError):
         return without_values(error, call.decision.masker)

@@ -1,203 +1,301 @@
-"""Gives each scope its own session with a legacy server, which may keep state between the calls of one session.
+"""Carries the messages of several sessions with a legacy server, while the SDK sees one connection.
 
-The SDK sees one connection. The first scope gets the session that the SDK opened. For each further one, another
-transport is opened and sent the same `initialize`, and all that the sessions say is merged into one stream.
+The SDK opens the first session. For each further one, another transport is opened and sent the same `initialize`, and
+all that the sessions say is merged into one stream. A further session that fails takes no other with it; its calls
+fail, and the next one opens a new session. When the first one ends, the connection does.
 """
 
 import itertools
-import time
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
-from mcp import MCPError
+from mcp import MCPError, SessionNotFoundError
 from mcp.client import Transport
 from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
-from mcp.types import CONNECTION_CLOSED, ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from mcp.types import JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
+from mcp_secure_params.client.errors import session_ended, transport_failure
+from mcp_secure_params.client.scopes import FIRST
 from mcp_secure_params.core.errors import Reason, Refusal
+from mcp_secure_params.core.protocol import object_at
+
+# For the answer to `initialize`. A command such as npx may have to download its server first.
+OPEN_SECONDS = 60
 
 Received = SessionMessage | Exception
 RequestId = str | int
 
-_ENDED = ErrorData(code=CONNECTION_CLOSED, message="The session for these secure values has ended")
+# These set up a session, so each new one is sent the latest of each.
+_HANDSHAKE = ("initialize", "notifications/initialized", "logging/setLevel")
+_STREAM_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
 @dataclass(frozen=True, slots=True)
 class SessionLimits:
-    """How further sessions are opened, if they can be, and how many there may be for how long."""
+    """How further sessions are opened, and how many sessions there may be for how long."""
 
-    connect: Callable[[], Transport] | None
+    connect: Callable[[], Transport]
     most: int
     idle_seconds: float
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _ScopeSession:
     """One session with the server, and the requests that it has not answered yet."""
 
+    scope: Hashable
     writer: Any = None
-    ready: anyio.Event = field(default_factory=anyio.Event)
+    """Set while it is open."""
+    settled: anyio.Event = field(default_factory=anyio.Event)
+    """Set once it has opened, or has failed to."""
     lifetime: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    waiting: set[RequestId] = field(default_factory=set)
-    used: float = field(default_factory=time.monotonic)
+    waiting: dict[RequestId, SessionMessage] = field(default_factory=dict)
+    has_answered: bool = False
+    has_subscribed: bool = False
+
+    async def send_if_open(self, item: SessionMessage) -> None:
+        if self.writer:
+            with suppress(*_STREAM_CLOSED):
+                await self.writer.send(item)
+
+
+class _Question(NamedTuple):
+    """A request from the server that the client has not answered yet."""
+
+    session: _ScopeSession
+    id: RequestId
+    progress_token: Any
 
 
 class ScopeSessions:
-    """Routes what a client sends, once it has sent `initialize` on the transport with `reader` and `writer`."""
+    """Routes what a client sends, from the `initialize` that it sends on the transport with `reader` and `writer`."""
 
     def __init__(self, reader: Any, writer: Any, limits: SessionLimits, tasks: TaskGroup) -> None:
         self._limits, self._tasks = limits, tasks
-        self._first = _ScopeSession(writer)
-        self._first.ready.set()
-        self._by_scope: OrderedDict[Hashable, _ScopeSession] = OrderedDict()  # the longest unused first
+        self._first = _ScopeSession(FIRST, writer)
+        self._further: OrderedDict[Hashable, _ScopeSession] = OrderedDict()  # the longest unused first
+        self._running: set[_ScopeSession] = set()
+        """The further sessions, with those that only finish their requests."""
         self._by_request: dict[RequestId, _ScopeSession] = {}
-        self._questions: dict[RequestId, tuple[_ScopeSession, RequestId]] = {}
-        """The server's open requests by the ids that we gave them, since two sessions may use the same."""
+        self._questions: dict[RequestId, _Question] = {}
+        """By the ids that we gave them, since two sessions may use the same."""
         self._numbers = itertools.count(1)
-        self._handshake: list[SessionMessage] = []
+        self._handshake: dict[str, SessionMessage] = {}
         self._merging, self._merged = anyio.create_memory_object_stream[tuple[Received, Context | None]]()
-        self._unread = reader
+        self._first_reader, self._is_merging, self._is_closed = reader, False, False
+
+    def note_first(self, item: Received) -> None:
+        """Note the message that the SDK got straight from the first session, at whose reader it was already waiting."""
+        self._admits(item, self._first)
 
     async def receive(self) -> tuple[Received, Context | None]:
         """The next message of any session, and the context in which it was received. Raises EndOfStream."""
-        if self._unread:  # only now, since the SDK may have been waiting at that reader itself
-            self._tasks.start_soon(self._merge_first, self._unread)
-            self._unread = None
+        if not self._is_merging:
+            self._is_merging = True
+            self._tasks.start_soon(self._merge_first)
         return await self._merged.receive()
 
     def close(self) -> None:
+        self._end_all()
+        self._merging.close()
         self._merged.close()
-        for session in (self._first, *self._by_scope.values()):
-            session.lifetime.cancel()
 
     async def send(self, item: SessionMessage, scope: Hashable) -> None:
-        """Send `item` in the session of `scope`, or in the one that it concerns. Raises a refusal past a limit."""
+        """Send a request in the session of `scope`, and anything else where it belongs. Raises a refusal at a limit."""
         message = item.message
-        if isinstance(message, JSONRPCRequest | JSONRPCNotification):
-            if message.method in ("initialize", "notifications/initialized", "logging/setLevel"):
-                self._handshake = [each for each in self._handshake if _method(each) != message.method] + [item]
-            if isinstance(message, JSONRPCRequest):
-                return await self._request(item, message.id, scope)
-            if message.method == "notifications/cancelled":
-                sessions = [self._answered((message.params or {}).get("requestId")) or self._first]
-            else:
-                sessions = list({self._first, *self._by_scope.values()})
-        elif question := self._questions.pop(request_key(message.id), None):
-            sessions, message.id = [question[0]], question[1]
-        else:
-            sessions = [self._first]
-        for session in sessions:
-            if session is self._first:
-                await session.writer.send(item)
-            elif session.writer:
-                with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    await session.writer.send(item)
-        return None
+        if isinstance(message, JSONRPCResponse | JSONRPCError):
+            if question := self._questions.pop(request_key(message.id), None):  # or it was withdrawn
+                message.id = question.id
+                await question.session.send_if_open(item)
+            return
+        if message.method in _HANDSHAKE:
+            self._handshake[message.method] = item
+        if isinstance(message, JSONRPCNotification):
+            for session in self._concerned_by(message):
+                await session.send_if_open(item)
+            return
+        if message.method == "logging/setLevel":
+            for session in list(self._running):
+                await session.send_if_open(item)  # only the first session's reply is waited for
+        await self._request(item, message, self._first if scope is FIRST else self._session_for(scope))
 
-    async def _request(self, item: SessionMessage, id: RequestId, scope: Hashable) -> None:
-        session = self._first if scope is None else self._session_for(scope)
-        session.waiting.add(request_key(id))
-        self._by_request[request_key(id)] = session
+    def _concerned_by(self, message: JSONRPCNotification) -> list[_ScopeSession]:
+        params = message.params or {}
+        if message.method == "notifications/cancelled":
+            session = self._settle(request_key(params.get("requestId")))
+            return [session] if session else []
+        if message.method == "notifications/progress":
+            token = params.get("progressToken")
+            asking = [each.session for each in self._questions.values() if each.progress_token == token]
+            return asking if len(asking) == 1 else []
+        return [self._first, *self._running]
+
+    async def _request(self, item: SessionMessage, message: JSONRPCRequest, session: _ScopeSession) -> None:
+        id = request_key(message.id)
+        session.waiting[id], self._by_request[id] = item, session
+        session.has_subscribed |= message.method == "resources/subscribe"
+        if session.writer is None:
+            # The SDK starts a request's timeout once it is sent, so the caller must not wait here.
+            self._tasks.start_soon(self._send_when_open, session, id)
+            return
         try:
-            await session.ready.wait()
-            if session.writer is None:
-                raise MCPError.from_error_data(_ENDED)
             await session.writer.send(item)
-        except BaseException:
-            self._answered(id)
+        except Exception:
+            self._settle(id)
             raise
 
+    async def _send_when_open(self, session: _ScopeSession, id: RequestId) -> None:
+        await session.settled.wait()
+        if item := session.waiting.get(id):  # or it was cancelled meanwhile
+            await session.send_if_open(item)
+
     def _session_for(self, scope: Hashable) -> _ScopeSession:
-        if (session := self._by_scope.get(scope)) is None:
-            session = self._by_scope[scope] = self._open(scope) if self._by_scope else self._first
-        self._by_scope.move_to_end(scope)
-        session.used = time.monotonic()
+        """The session of `scope`, which stays open from now until it has no request left."""
+        session = self._further.get(scope)
+        if session is None or session.lifetime.cancel_called:
+            self._further.pop(scope, None)
+            session = self._further[scope] = self._open(scope)
+        self._further.move_to_end(scope)
+        session.lifetime.deadline = math.inf
         return session
 
     def _open(self, scope: Hashable) -> _ScopeSession:
-        if self._limits.connect is None:
-            raise Refusal(
-                Reason.LIMIT,
-                "This transport's one session with a legacy server has been used with other values, and the server may "
-                "remember them. Give the client a URL or a command, or pass shared=True if the server keeps no state",
-            )
-        idle = [(key, each) for key, each in self._by_scope.items() if each is not self._first and not each.waiting]
-        oldest = time.monotonic() - self._limits.idle_seconds
-        for key, each in idle:
-            if each.used < oldest or len(self._by_scope) >= self._limits.most:
-                self._by_scope.pop(key).lifetime.cancel()
-        if len(self._by_scope) >= self._limits.most:
-            raise Refusal(
-                Reason.LIMIT, f"The client is past the limit of {self._limits.most} sessions, and all are busy"
-            )
-        session = _ScopeSession()
-        self._tasks.start_soon(self._run, self._limits.connect(), scope, session)
+        if self._is_closed:
+            raise anyio.ClosedResourceError
+        if 1 + len(self._further) >= self._limits.most:
+            idle = next((each for each in self._further.values() if not each.waiting), None)
+            if idle is None:
+                most = self._limits.most
+                raise Refusal(Reason.LIMIT, f"The client is past the limit of {most} sessions, and all are busy")
+            self._retire(idle)
+            idle.lifetime.cancel()
+        session = _ScopeSession(scope)
+        self._running.add(session)
+        self._tasks.start_soon(self._run, session)
         return session
 
-    async def _run(self, transport: Transport, scope: Hashable, session: _ScopeSession) -> None:
-        # One scope's failure must not end the others. Its callers get `_ENDED`, and its next call opens a new session.
-        with suppress(Exception):
-            async with transport as (reader, writer):
-                with session.lifetime:
-                    async with reader, writer:
-                        await self._introduce(reader, writer)
+    def _retire(self, session: _ScopeSession) -> None:
+        """Give `session` no further request."""
+        if self._further.get(session.scope) is session:
+            del self._further[session.scope]
+
+    def _settle(self, id: RequestId) -> _ScopeSession | None:
+        """Stop waiting for a request's reply, and return the session that had it."""
+        session = self._by_request.pop(id, None)
+        if session:
+            del session.waiting[id]
+        if session and session is not self._first and not session.waiting:
+            if self._further.get(session.scope) is not session:
+                session.lifetime.cancel()
+            elif not session.has_subscribed:
+                session.lifetime.deadline = anyio.current_time() + self._limits.idle_seconds
+        return session
+
+    async def _run(self, session: _ScopeSession) -> None:
+        """The whole life of a further session."""
+        failure = None
+        try:
+            async with self._limits.connect() as (reader, writer), reader, writer:
+                try:
+                    with session.lifetime:
+                        with anyio.fail_after(OPEN_SECONDS):
+                            await self._introduce(reader, writer)
                         session.writer = writer
-                        session.ready.set()
+                        session.settled.set()
                         await self._merge(reader, session)
+                finally:
+                    self._retire(session)  # at once, since a child may take seconds to stop
+        except Exception as error:
+            failure = error
+        self._retire(session)
+        self._running.discard(session)
+        self._questions = {id: each for id, each in self._questions.items() if each.session is not session}
+        error_data = session_ended(failure, had_opened=session.writer is not None)
         session.writer = None
-        if self._by_scope.get(scope) is session:
-            del self._by_scope[scope]
-        was_open = session.ready.is_set()
-        session.ready.set()
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            for id in list(session.waiting) if was_open else ():
-                self._answered(id)
-                await self._merging.send((SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=_ENDED)), None))
+        session.settled.set()
+        for id, item in list(session.waiting.items()):
+            self._settle(id)
+            with suppress(*_STREAM_CLOSED):
+                reply = JSONRPCError(jsonrpc="2.0", id=getattr(item.message, "id", id), error=error_data)
+                await self._merging.send((SessionMessage(reply), None))
 
     async def _introduce(self, reader: Any, writer: Any) -> None:
-        for item in self._handshake:
+        for method, item in list(self._handshake.items()):
             await writer.send(item)
-            while isinstance(item.message, JSONRPCRequest):
-                reply = getattr(await reader.receive(), "message", None)
-                if isinstance(reply, JSONRPCError) and item.message.method == "initialize":
+            if isinstance(item.message, JSONRPCRequest):
+                reply = await _next_reply(reader)
+                if isinstance(reply, JSONRPCError) and method == "initialize":
                     raise MCPError.from_error_data(reply.error)
-                if isinstance(reply, JSONRPCResponse | JSONRPCError):
-                    break
 
-    async def _merge_first(self, reader: Any) -> None:
-        with self._merging, self._first.lifetime, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await self._merge(reader, self._first)
+    async def _merge_first(self) -> None:
+        with self._merging, self._first.lifetime, suppress(*_STREAM_CLOSED):
+            await self._merge(self._first_reader, self._first)
+        self._end_all()
+
+    def _end_all(self) -> None:
+        self._is_closed = True
+        for session in (self._first, *self._running):
+            session.lifetime.cancel()
 
     async def _merge(self, reader: Any, session: _ScopeSession) -> None:
         async for item in reader:
-            if isinstance(item, Exception) or self._is_its_own(item.message, session):
-                await self._merging.send((item, getattr(reader, "last_context", None)))
+            if self._was_forgotten(item, session):
+                self._send_again(request_key(item.message.id), session)
+            elif self._admits(item, session):
+                with anyio.CancelScope(shield=True):  # the session may be closed once it has no request left
+                    await self._merging.send((item, getattr(reader, "last_context", None)))
 
-    def _is_its_own(self, message: Any, session: _ScopeSession) -> bool:
-        """Note a message from `session`, and say whether it is one that this session may send."""
+    def _was_forgotten(self, item: Received, session: _ScopeSession) -> bool:
+        """Whether the server refused a request unrun because it has expired `session`, as it may a quiet one."""
+        if isinstance(item, Exception) or transport_failure(item) is not SessionNotFoundError or session is self._first:
+            return False
+        self._retire(session)
+        # If the server forgets every session at once, sending again would never end.
+        return session.has_answered and request_key(getattr(item.message, "id", None)) in session.waiting
+
+    def _send_again(self, id: RequestId, forgotten: _ScopeSession) -> None:
+        session = self._session_for(forgotten.scope)  # it takes the place that `forgotten` has left
+        session.waiting[id] = forgotten.waiting[id]
+        self._settle(id)
+        self._by_request[id] = session
+        self._tasks.start_soon(self._send_when_open, session, id)
+
+    def _admits(self, item: Received, session: _ScopeSession) -> bool:
+        """Note a message from `session`, and say whether the SDK should get it."""
+        if isinstance(item, Exception):
+            return True
+        message = item.message
         if isinstance(message, JSONRPCRequest):
-            self._questions[id := next(self._numbers)] = session, message.id
-            message.id = id
-        elif isinstance(message, JSONRPCNotification):
-            if message.method == "notifications/cancelled" and message.params:
-                theirs = session, message.params.get("requestId")
-                message.params["requestId"] = next((id for id, each in self._questions.items() if each == theirs), None)
-                return self._questions.pop(message.params["requestId"], None) is not None
-        elif message.id is not None:
-            return request_key(message.id) in session.waiting and self._answered(message.id) is session
+            token = object_at(message.params or {}, "_meta").get("progressToken")
+            self._questions[number := next(self._numbers)] = _Question(session, message.id, token)
+            message.id = number
+            return True
+        if isinstance(message, JSONRPCNotification):
+            return message.method != "notifications/cancelled" or self._withdraw(message.params or {}, session)
+        if message.id is None:
+            return True
+        if request_key(message.id) not in session.waiting:
+            return False
+        session.has_answered = True
+        self._settle(request_key(message.id))
         return True
 
-    def _answered(self, id: Any) -> _ScopeSession | None:
-        if session := self._by_request.pop(request_key(id), None):
-            session.waiting.discard(request_key(id))
-        return session
+    def _withdraw(self, params: dict[str, Any], session: _ScopeSession) -> bool:
+        """Forget the question that `session` cancels, and put our id for it in `params`. False if there is none."""
+        for number, question in self._questions.items():
+            if question.session is session and question.id == params.get("requestId"):
+                params["requestId"] = number
+                del self._questions[number]
+                return True
+        return False
 
 
 def request_key(request_id: Any) -> RequestId:
@@ -207,5 +305,8 @@ def request_key(request_id: Any) -> RequestId:
     return coerce_request_id(request_id) if isinstance(request_id, str) else ""
 
 
-def _method(item: SessionMessage) -> str:
-    return str(getattr(item.message, "method", ""))
+async def _next_reply(reader: Any) -> JSONRPCResponse | JSONRPCError:
+    while True:
+        message = getattr(await reader.receive(), "message", None)
+        if isinstance(message, JSONRPCResponse | JSONRPCError):
+            return message

@@ -15,20 +15,23 @@ from anyio.abc import TaskGroup
 from mcp.client import Transport
 from mcp.shared.inbound import MCP_METHOD_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
-from mcp.types import ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from mcp.types import INVALID_REQUEST, ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
-from mcp_secure_params.client.errors import refused, without_values
+from mcp_secure_params.client.errors import refused, transport_failure, without_values
 from mcp_secure_params.client.gate import Gate, Outgoing
+from mcp_secure_params.client.scopes import FIRST
 from mcp_secure_params.client.sessions import Received, RequestId, ScopeSessions, SessionLimits, request_key
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.headers import PREFIX
+
+_NOT_AWAITED = ErrorData(code=INVALID_REQUEST, message="The request was cancelled, or had not been sent yet")
 
 
 @asynccontextmanager
 async def gated(
     transport: Transport, gate: Gate, sessions: SessionLimits | None
 ) -> AsyncIterator[tuple["_GatedReader", "_GatedWriter"]]:
-    """`transport`, with every message passing `gate`. Without `sessions`, all scopes share a legacy session."""
+    """`transport`, with every message passing `gate`. Without `sessions`, no further session can be opened."""
     failure = None
     async with transport as (reader, writer), anyio.create_task_group() as tasks:
         line = _Line(reader, writer, gate, sessions, tasks)
@@ -47,30 +50,44 @@ class _Line:
 
     def __init__(self, reader: Any, writer: Any, gate: Gate, limits: SessionLimits | None, tasks: TaskGroup) -> None:
         self._reader, self._writer, self._gate, self._limits, self._tasks = reader, writer, gate, limits, tasks
-        self._pending: dict[RequestId, Outgoing] = {}
+        self._pending: dict[RequestId, Outgoing | None] = {}
         self._sessions: ScopeSessions | None = None
         self.last_context: Context | None = None
 
     async def send(self, item: SessionMessage) -> None:
         """Runs in the caller's task, so it sees the caller's bindings and its refusals reach the caller."""
-        message, outgoing = item.message, None
+        message = item.message
+        if not isinstance(message, JSONRPCRequest):
+            if isinstance(message, JSONRPCNotification):
+                self._note(message)
+            await (self._sessions.send(item, FIRST) if self._sessions else self._writer.send(item))
+            return
         try:
-            if isinstance(message, JSONRPCRequest):
-                if message.method == "initialize" and self._limits and not self._sessions:
-                    self._sessions = ScopeSessions(self._reader, self._writer, self._limits, self._tasks)
-                if outgoing := await self._gate.open(message.method, message.params or {}):
-                    self._pending[request_key(message.id)] = outgoing
-                    if outgoing.params:
-                        message.params = outgoing.params
-                    item = item if outgoing.headers is None else _with_headers(item, outgoing.headers)
-            elif isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
-                self._end((message.params or {}).get("requestId"))
-            await (
-                self._sessions.send(item, outgoing and outgoing.scope) if self._sessions else self._writer.send(item)
-            )
-        except Refusal as refusal:
-            self._end(getattr(message, "id", None))
-            raise refused(refusal) from None
+            await self._request(item, message)
+        except Exception as error:
+            self._end(message.id)
+            if isinstance(error, Refusal):
+                raise refused(error) from None
+            raise
+
+    def _note(self, sent: JSONRPCNotification) -> None:
+        if sent.method == "notifications/cancelled":
+            self._end((sent.params or {}).get("requestId"))
+        elif sent.method == "notifications/initialized" and not self._gate.engine.policy.shared:
+            self._gate.scopes.keep_apart(can_open=self._limits is not None)
+
+    async def _request(self, item: SessionMessage, message: JSONRPCRequest) -> None:
+        if message.method == "initialize" and self._limits and not self._sessions:
+            self._sessions = ScopeSessions(self._reader, self._writer, self._limits, self._tasks)
+        outgoing = self._pending[request_key(message.id)] = await self._gate.open(message.method, message.params or {})
+        if outgoing and outgoing.params:
+            message.params = outgoing.params
+        if outgoing and outgoing.headers is not None:
+            item = _with_headers(item, outgoing.headers)
+        if self._sessions:
+            await self._sessions.send(item, outgoing.session if outgoing else FIRST)
+        else:
+            await self._writer.send(item)
 
     async def receive(self) -> Received:
         """The next message, screened. Raises EndOfStream."""
@@ -78,34 +95,37 @@ class _Line:
             item, self.last_context = await self._sessions.receive()
         else:
             item, self.last_context = await self._reader.receive(), getattr(self._reader, "last_context", None)
+            if self._sessions:  # made during that wait
+                self._sessions.note_first(item)
         if isinstance(item, Exception):
             return without_values(item, self._gate.masker())  # it may quote a line that is not JSON-RPC
-        try:
-            self._screen(item.message)
-        except Refusal as refusal:
-            id = getattr(item.message, "id", None)
-            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=refused(refusal).error))
+        if isinstance(item.message, JSONRPCResponse | JSONRPCError):
+            return self._screened_reply(item, item.message)
+        params = item.message.params or {}
+        about = self._pending.get(request_key(params.get("progressToken")))
+        if (masked := self._gate.incoming(item.message.method, params, about)) is not params:
+            item.message.params = masked
         return item
 
     def close(self) -> None:
         if self._sessions:
             self._sessions.close()
 
-    def _screen(self, message: JSONRPCRequest | JSONRPCNotification | JSONRPCResponse | JSONRPCError) -> None:
-        if isinstance(message, JSONRPCResponse):
-            if (outgoing := self._end(message.id)) and (
-                result := outgoing.finish(message.result)
-            ) is not message.result:
-                message.result = result
-        elif isinstance(message, JSONRPCError):
-            if outgoing := self._end(message.id):
-                outgoing.check_failure()
-                message.error = ErrorData(**outgoing.masker.error(message.error.model_dump(exclude_none=True)))
-        else:
-            params = message.params or {}
-            about = self._pending.get(request_key(params.get("progressToken")))
-            if (masked := self._gate.incoming(message.method, params, about)) is not params:
-                message.params = masked
+    def _screened_reply(self, item: SessionMessage, reply: JSONRPCResponse | JSONRPCError) -> SessionMessage:
+        if request_key(reply.id) not in self._pending:  # without its request, it can be neither judged nor masked
+            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=reply.id, error=_NOT_AWAITED))
+        if (outgoing := self._end(reply.id)) is None:
+            return item
+        try:
+            if isinstance(reply, JSONRPCError):
+                if not transport_failure(item):
+                    outgoing.check_failure()
+                reply.error = ErrorData(**outgoing.masker.error(reply.error.model_dump(exclude_none=True)))
+            elif (result := outgoing.finish(reply.result)) is not reply.result:
+                reply.result = result
+        except Refusal as refusal:
+            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=reply.id, error=refused(refusal).error))
+        return item
 
     def _end(self, request_id: Any) -> Outgoing | None:
         if outgoing := self._pending.pop(request_key(request_id), None):

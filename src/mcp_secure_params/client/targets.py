@@ -1,6 +1,7 @@
 """The transports for a URL, a command and a server in the same process."""
 
 import os
+import ssl
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -25,9 +26,10 @@ DRAIN_SECONDS = 1
 
 
 @asynccontextmanager
-async def http(url: str, auth: httpx2.Auth | None, keep_open: bool) -> AsyncIterator[Any]:
+async def http(url: str, auth: httpx2.Auth | None, keep_open: bool, tls: ssl.SSLContext) -> AsyncIterator[Any]:
+    """Each session has its own cookies and sockets. They share `tls`, since loading one blocks for 25 ms."""
     async with (
-        httpx2.AsyncClient(auth=auth, timeout=HTTP_TIMEOUT) as client,
+        httpx2.AsyncClient(auth=auth, timeout=HTTP_TIMEOUT, verify=tls) as client,
         streamable_http_client(url, http_client=client, keep_open_on_network_error=keep_open) as streams,
     ):
         yield streams

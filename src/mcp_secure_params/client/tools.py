@@ -16,26 +16,28 @@ from mcp_secure_params.policy.summary import why_closed
 
 
 class OfferedTools:
-    """The engine's verdicts on a catalogue, and what a task's bindings add to them."""
+    """The engine's verdicts on a server's tools, and what a task's bindings add to them."""
 
     def __init__(self, engine: Engine, catalogue: Catalogue) -> None:
-        self._engine, self._catalogue = engine, catalogue
+        self._engine = engine
+        self.latest = catalogue
+        """The catalogue that was listed last, for the questions that the application asks outside any request."""
         self._taken: set[str] = set()
         """The parameters that any tool has had. A tool may come and go while its value stays bound."""
         self._warned: dict[str, str] = {}
 
-    def verdict(self, listed: Json) -> Verdict:
-        return self._engine.verdict(listed, self._catalogue.tools, self._catalogue.ambiguous)
+    def verdict(self, listed: Json, catalogue: Catalogue) -> Verdict:
+        return self._engine.verdict(listed, catalogue.tools, catalogue.ambiguous)
 
     def operation(self, name: str) -> Operation | None:
         """The tool as it was last listed, if it is offered."""
-        return self.verdict(listed).operation if (listed := self._catalogue.tools.get(name)) else None
+        return self.verdict(listed, self.latest).operation if (listed := self.latest.tools.get(name)) else None
 
-    def for_model(self, tools: Iterable[Json], bindings: BindingSet) -> list[Json]:
+    def for_model(self, tools: Iterable[Json], catalogue: Catalogue, bindings: BindingSet) -> list[Json]:
         """The definitions that are safe to hand to a model whole."""
         shown = []
         for listed in tools:
-            operation = self.verdict(listed).operation
+            operation = self.verdict(listed, catalogue).operation
             if operation and (problem := self.problem(operation, bindings)):
                 if self._warned.get(operation.name) != problem:
                     self._warned[operation.name] = problem
@@ -57,26 +59,26 @@ class OfferedTools:
                 )
         return ""
 
-    def why_unknown(self, name: str) -> str:
+    def why_unknown(self, name: str, catalogue: Catalogue) -> str:
         """Why a tool is not offered. The application may know that, though a proxy's caller may not."""
-        if (listed := self._catalogue.tools.get(name)) is None:
+        if (listed := catalogue.tools.get(name)) is None:
             return f"The server lists no tool {quote(name)}"
-        return f"The tool {quote(name)} was dropped: {why_closed(self.verdict(listed))}"
+        return f"The tool {quote(name)} was dropped: {why_closed(self.verdict(listed, catalogue))}"
 
-    def knows(self, bindings: BindingSet) -> bool:
+    def knows(self, bindings: BindingSet, catalogue: Catalogue) -> bool:
         """Whether each bound name is one that a tool or the policy takes."""
         if not self._taken.issuperset(bindings.sources):
             self._taken.update(name for name, source in self._engine.policy.all_sources() if source.from_host)
-            for listed in self._catalogue.tools.values():
+            for listed in catalogue.tools.values():
                 self._taken |= parameter_names(listed)
                 # A tool that shows such a name is dropped, with a warning that says more than this check could.
                 shown = map(fold, parameter_names({"inputSchema": listed.get("inputSchema")}))
                 self._taken.update(bindings.by_fold[each] for each in shown if each in bindings.by_fold)
         return self._taken.issuperset(bindings.sources) and not self._overruled(bindings)
 
-    def check(self, bindings: BindingSet) -> None:
+    def check(self, bindings: BindingSet, catalogue: Catalogue) -> None:
         """Raise SettingsError for a bound name that nothing takes: the call would run as if it were not bound."""
-        if self.knows(bindings):
+        if self.knows(bindings, catalogue):
             return
         for name in self._overruled(bindings):
             raise SettingsError(f"The policy supplies {quote(name)} itself, so it cannot be bound; use expose there")
