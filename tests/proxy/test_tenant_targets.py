@@ -105,6 +105,16 @@ def test_a_claim_grants_a_header_only_as_json_spells_it():
             read(sent)
 
 
+def test_a_tool_that_is_hidden_from_one_tenant_is_logged_once(tmp_path):
+    def tools(seen):
+        return [{"name": "note", "inputSchema": SCHEMA if "acme" in seen.path else {"type": "object"}}]
+
+    with Notebook(MODERN) as server, Replica(tmp_path, settings(tmp_path, server.url, bind={"text": "x"})) as proxy:
+        server.tools = tools
+        assert [of(proxy, each).call("note", {}).status for each in ("acme", "globex") * 3] == [200, 400] * 3
+    assert proxy.log.read_text().count("hiding 'note'") == 1
+
+
 def test_only_so_many_tenants_are_kept(tmp_path):
     with Notebook(LEGACY) as server, Replica(tmp_path, settings(tmp_path, server.url, {"tenant_links": 2})) as proxy:
         order = ["acme", "globex", "acme", "initech", "acme", "globex"]

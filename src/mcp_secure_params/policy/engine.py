@@ -102,6 +102,8 @@ class Engine:
         """The values that every request of a caller brings."""
         self._constants = Constants(policy, self.setting.credentials, self.files)
         self._verdicts: dict[str, Verdict] = {}
+        self._warned: dict[str, str] = {}
+        """The problem that was last logged for each tool."""
 
     @property
     def masker(self) -> Masker:
@@ -137,8 +139,11 @@ class Engine:
                 return known
         if len(self._verdicts) > 2 * self.limits.tools:
             self._verdicts.clear()  # the server keeps renaming its tools
+            self._warned.clear()
         verdict = self._verdicts[name] = self._judge(listed, tools)
-        if verdict.problem and self.reviewed:  # the summary covers those that are hidden from the start
+        # The summary covers those that are hidden from the start. Tenants' definitions of one tool may take turns.
+        if verdict.problem and self.reviewed and self._warned.get(name) != verdict.problem:
+            self._warned[name] = verdict.problem
             self.warn(f"hiding {quote(name)}: {self.masker.text(verdict.problem)}")
         return verdict
 
