@@ -20,10 +20,13 @@ from mcp_secure_params.proxy.identity.resource import METADATA_PATH, ProtectedRe
 from tests.support.collector import collecting, total
 from tests.support.deployment import BY_CLAIM, Ledger, Replica, json_lines, until
 from tests.support.issuer import AUDIENCE, Issuer
+from tests.support.listening import Listening
+from tests.support.proxy import scripted_command
 from tests.support.wire import LEGACY, MODERN
 
 PAGE = "https://app.example.com"
 ISSUER = "https://id.example.com"
+UPDATED = "notifications/resources/updated"
 READER = {"org": "acme", "plan": "team", "scope": "read"}
 
 
@@ -170,6 +173,49 @@ def test_api_keys_are_reread_on_sighup(tmp_path, ledger, workers):
         (tmp_path / "keys.yaml").write_text("# The last key is gone, and the new rules cannot be enforced.\n")
         proxy.reload(settings | {"mcpServers": {"o": {"url": ledger.url, "bind": {"no_such_parameter": "x"}}}})
         until(lambda: statuses("newer") == {401} and proxy.log.read_text().count("not reloaded") == 2)
+
+
+@pytest.mark.parametrize("era", [MODERN, LEGACY])
+def test_a_reload_ends_the_streams_of_callers_who_fail_its_require(tmp_path, issuers, era):
+    def settings(**rules):
+        command, *args = scripted_command("--era", "legacy")
+        server = {"command": command, "args": args, "shared": True, "allow": ["resources"]}
+        return {"auth": issuers[0].auth, "mcpServers": {"s": server | rules}}
+
+    def watching(wire):
+        if era == LEGACY:
+            wire.request("resources/subscribe", {"uri": "a:b"})
+            return Listening(wire)
+        return Listening(wire, "subscriptions/listen", {"notifications": {"resourceSubscriptions": ["a:b"]}})
+
+    def announce(count):
+        team.call("plain", {"script": [["announce", UPDATED, {"uri": "a:b"}]]})
+        until(lambda: len(kept.all(UPDATED)) == count)
+
+    with (
+        Replica(tmp_path, settings()) as proxy,
+        proxy.wire(issuers[0].headers("free", plan="free"), era) as free,
+        proxy.wire(issuers[0].headers("team", plan="team"), era) as team,
+        watching(free) as ended,
+        watching(team) as kept,
+    ):
+        until(lambda: era == LEGACY or (ended.received and kept.received))
+        announce(1)
+        ended.next(UPDATED)
+        proxy.reload(settings(require={"plan": "team"}))
+        until(lambda: "reloaded" in proxy.log.read_text())
+        announce(2)
+        announce(3)
+        assert len(ended.all(UPDATED)) == 1
+
+
+def test_a_listeners_settings_are_not_silently_ignored_on_stdio(tmp_path, ledger):
+    (file := tmp_path / "proxy.json").write_text(
+        json.dumps({"metrics": True, "allowed_origins": [PAGE], "mcpServers": {"o": {"url": ledger.url}}})
+    )
+    command = [sys.executable, "-m", "mcp_secure_params", "proxy", "--check", "--config", file]
+    logs = [subprocess.check_output([*command, *more], stderr=subprocess.STDOUT) for more in ([], ["--server", "o"])]
+    assert b"no effect: allowed_origins, metrics" in logs[0] and b"no effect" not in logs[1]
 
 
 @pytest.mark.parametrize(

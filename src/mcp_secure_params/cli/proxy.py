@@ -1,6 +1,5 @@
 """The `proxy` command."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -97,5 +96,5 @@ def _from_file(path: Path, server: str | None, listen: str | None) -> Settings:
     settings = load_settings(path, only=server)
     if server and not listen:
         # The file may also serve a listener, whose settings mean nothing on stdio.
-        return dataclasses.replace(settings, listen=None, auth=None, workers=1, metrics=False)
+        return Settings(settings.servers, audit=settings.audit, tracing=settings.tracing, limits=settings.limits)
     return settings

@@ -27,6 +27,8 @@ SWITCH_SECONDS = 0.001
 # A call holds a socket on each side, and the usual soft limit of 1,024 would come long before our own.
 DESCRIPTORS = 65_536
 
+_LISTENERS_ONLY = ("auth", "no_auth", "allowed_hosts", "allowed_origins", "metrics")
+
 Loader = Callable[[], Settings]
 Work = Coroutine[Any, Any, None]
 ChildLog = Callable[[str], None]
@@ -67,6 +69,9 @@ def _safe(settings: Settings) -> Settings:
             )
         if settings.workers > 1:
             raise SettingsError("--workers needs --listen")
+        # Not an error, since one file may serve with --listen and without.
+        if unused := [key for key in _LISTENERS_ONLY if getattr(settings, key)]:
+            log.warning("without listen, these settings have no effect: %s", ", ".join(unused))
     elif not (settings.auth or settings.no_auth or is_loopback(settings.listen.host)):
         raise SettingsError(
             f"anyone who can reach {settings.listen} could call its tools; set auth in a file, or add --no-auth"

@@ -14,6 +14,7 @@ from mcp_secure_params.core.errors import INTERNAL_ERROR, Refusal, SettingsError
 from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.protocol import object_at, without
 from mcp_secure_params.core.sealing import KEY_VARIABLE, Sealer
+from mcp_secure_params.policy.caller import Caller
 from mcp_secure_params.policy.context import Context
 from mcp_secure_params.policy.engine import Engine, Setting
 from mcp_secure_params.policy.recent import RecentMaskers
@@ -119,11 +120,11 @@ class Service:
             raise TransportError(view.masker.text(str(error))) from None
 
     def enforce(self, engine: Engine) -> None:
-        changed = engine.written != self.enforcement.engine.written
-        self.enforcement.engine = engine
+        before, self.enforcement.engine = self.enforcement.engine.written, engine
         if not (engine.reviewed or _varies_by_caller(engine)):
             self._background.start(self._review_when_it_answers(engine))
-        if changed:
+        if engine.written != before:
+            self._end_streams_of_those_shut_out(engine)
             self._announce_new_tools()
 
     async def close(self, seconds: float = DRAIN_SECONDS) -> None:
@@ -152,6 +153,17 @@ class Service:
             with suppress(TransportError, Refusal):
                 await self.enforcement.review_late(engine, await self.links.choose_for_review(View(engine, Context())))
             await backoff.wait()
+
+    def _end_streams_of_those_shut_out(self, engine: Engine) -> None:
+        """A stream is judged when it opens, and would outlast a new `require` by as long as its token is valid."""
+
+        def is_shut_out(caller: Caller) -> bool:
+            return any(each.unmet(caller) for each in engine.policy.rules.require)
+
+        for request in self.in_flight:
+            if request.method == "subscriptions/listen" and is_shut_out(request.caller):
+                interrupt(request, graceful_end(request))
+        self.sessions.end_streams_of(is_shut_out)
 
     def _announce_new_tools(self) -> None:
         message = notification("notifications/tools/list_changed")

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, cast
 
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.sealing import Sealer
@@ -18,6 +19,9 @@ from mcp_secure_params.proxy.enforcement import Enforcement
 from mcp_secure_params.transport.messages import decode, encode
 from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.eras import Introduction
+
+if TYPE_CHECKING:  # a proxy on stdio starts faster without the HTTP server
+    from mcp_secure_params.transport.http_exchange import Exchange
 
 # Clients are told to start a new session after this long.
 SESSION_SECONDS = 30 * 24 * 3600
@@ -86,6 +90,12 @@ class Sessions:
         unused = itertools.takewhile(lambda id: self._live[id].used < oldest, self._live)
         for id in [id for id in unused if not self._live[id].busy]:
             self.discard(self._remove(id))
+
+    def end_streams_of(self, is_meant: Callable[[Caller], bool]) -> None:
+        """Hang up on the GET streams of some callers. One who may still have a stream opens another."""
+        for session in self:
+            if session.stream and is_meant(session.caller):
+                cast("Exchange", session.stream).abandon()
 
     def discard(self, session: Session) -> None:
         """Close a session that is not kept here."""
