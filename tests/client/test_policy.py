@@ -2,6 +2,8 @@
 
 import json
 import threading
+from enum import Enum
+from uuid import UUID
 
 import anyio
 import pytest
@@ -146,6 +148,7 @@ async def test_a_policy_may_be_a_file(tmp_path):
     [
         ({"confin": {}}, "policy.confin: unknown key; did you mean 'confine'"),
         ({"bind": {"tenant": {"claim": "org"}}}, "only the proxy has"),
+        ({"bind": {"tenant": lambda: "a"}}, r"policy\.bind\.tenant: expected text, .* found a function"),
         ("no-such-file.yaml", "cannot read"),
         (7, "path of a file or a mapping"),
     ],
@@ -220,3 +223,14 @@ async def test_a_completion_offers_only_what_leads_to_an_open_resource(every_wir
     async with SecureClient(every_wire.target, policy={"resources": ["orders://acme/*"]}) as client:
         result = await client.complete(ResourceTemplateReference(uri=template), {"name": "tenant", "value": ""})
     assert result.completion.values == ["acme"]
+
+
+async def test_a_policy_mapping_takes_paths_enums_ids_and_a_dicts_keys(server, tmp_path):
+    shop = Enum("Database", {"SHOP": "shop"}).SHOP
+    server.tools = [tool("read", schema("path", "id", "database"))]
+    confine = {"path": {"under": tmp_path}, "id": {"one_of": {UUID(int=1): 0}.keys()}, "database": {"one_of": [shop]}}
+    arguments = {"path": str(tmp_path.resolve() / "a"), "id": str(UUID(int=1)), "database": "shop"}
+    async with SecureClient(server.target, policy={"confine": confine}) as client:
+        await client.call_tool("read", arguments)
+        assert (await client.call_tool("read", {**arguments, "id": str(UUID(int=2))})).is_error
+    assert server.calls == [{"name": "read", "arguments": arguments}]

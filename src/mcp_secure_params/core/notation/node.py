@@ -3,9 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
+from uuid import UUID
 
 from mcp_secure_params.core.errors import SettingsError
 
@@ -80,9 +82,18 @@ def node_of(given: object, keys: str = "") -> Node:
     """The node for settings that were given as Python data."""
     node = Node("", _NO_FILE, 0, 0, keys=keys)
     if isinstance(given, Mapping):
-        return replace(node, value={str(name): (node_of(str(name)), node_of(each)) for name, each in given.items()})
-    if isinstance(given, list | tuple | set | frozenset):
-        return replace(node, value=[node_of(each) for each in given])
+        members = {}
+        for name, each in given.items():
+            text = str(name.value if isinstance(name, Enum) else name)
+            shown = text if SHOWN_KEY.fullmatch(text) else "..."
+            members[text] = node_of(text), node_of(each, f"{keys}.{shown}" if keys else shown)
+        return replace(node, value=members)
+    if isinstance(given, list | tuple | Set):
+        return replace(node, value=[node_of(each, f"{keys}[{index}]") for index, each in enumerate(given)])
+    if isinstance(given, Enum):
+        return node_of(given.value, keys)
+    if isinstance(given, UUID):
+        return replace(node, value=str(given))
     if isinstance(given, str | os.PathLike):
         return replace(node, value=os.fspath(given))
     if isinstance(given, bool | int | float | None):
