@@ -97,7 +97,8 @@ async def _sign_in(target: Url, settings: oauth.ServerSettings, client_secret: s
     except oauth.PreRegistrationRequiredError as error:
         raise SignInError(
             f"{error.issuer} does not let clients register themselves; register one there with the redirect URI "
-            f"{REDIRECT_URI}, and give --issuer and --client-id"
+            f"{REDIRECT_URI}, and give --issuer and --client-id. A server that takes only API keys needs no login: "
+            "give it the key as a header"
         ) from None
     except oauth.OAuthError as error:
         raise SignInError(clip(f"cannot sign in to {target}: {error}")) from None
