@@ -21,7 +21,7 @@ Sender = Callable[[Json, Peer], Awaitable[Message]]
 
 
 @dataclass(slots=True)
-class _Question:
+class _HeldQuestion:
     message: Message
     answer: asyncio.Future[Message]
 
@@ -32,7 +32,7 @@ class _OpenCall:
     def __init__(self, request: Request, values: Json) -> None:
         self.request, self.values = request, values
         self.cancellation: Json = {}
-        self.questions: dict[str, _Question] = {}
+        self.questions: dict[str, _HeldQuestion] = {}
         self.has_news = asyncio.Event()
         self.sending: asyncio.Task[Message] | None = None
         self.timer: asyncio.TimerHandle | None = None
@@ -43,9 +43,9 @@ class _OpenCall:
             await self.request.notify(message)
 
     async def ask(self, message: Message) -> Message:
-        return await self.take(_Question(message, asyncio.get_running_loop().create_future()))
+        return await self.take(_HeldQuestion(message, asyncio.get_running_loop().create_future()))
 
-    def take(self, question: _Question) -> asyncio.Future[Message]:
+    def take(self, question: _HeldQuestion) -> asyncio.Future[Message]:
         if QUESTIONS.get(question.message["method"]) in self.request.capabilities:
             self.questions[str(next(self._keys))] = question
             self.has_news.set()
@@ -69,7 +69,7 @@ class HeldCalls:
         self._in_flight = in_flight
         self.cancellation: Json = {}
         self._calls: dict[str, _OpenCall] = {}
-        self._early: list[_Question] = []
+        self._early: list[_HeldQuestion] = []
         self._background = Background()
 
     @property
@@ -87,7 +87,7 @@ class HeldCalls:
         if message["method"] != "roots/list" and any(call.values != calls[0].values for call in calls):
             # One client may serve many tenants, and one tenant's question must not be put to another.
             return cannot_ask("calls with different secure values are in flight, and it is not known which asks")
-        question = _Question(message, asyncio.get_running_loop().create_future())
+        question = _HeldQuestion(message, asyncio.get_running_loop().create_future())
         if calls:
             return await min(calls, key=lambda call: len(call.questions)).take(question)
         if message["method"] != "roots/list":
