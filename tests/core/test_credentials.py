@@ -59,9 +59,9 @@ def test_a_name_that_may_be_a_credentials_is_one_with_a_generated_value():
 
 def test_a_child_has_credentials_in_its_arguments_and_its_environment():
     argv = ["db", "--token", "one", "--api-key=two", "mysql://app:thr%40e@db/shop", "--bind-secret", "key=NAME"]
-    inherited = {"GITHUB_TOKEN": KEY, "PGPASSWORD": "postgres", "HOME": "/home/ann"}
+    inherited = {"GITHUB_TOKEN": KEY, "PGPASSWORD": "postgres", "MYSQL_PWD": "hunter2", "HOME": "/home/ann"}
     found = credentials_of_child(argv, {"DB_PASSWORD": "four", "USE_AUTH": "true"}, inherited)
-    assert set(found) == {"one", "two", "thr%40e", "thr@e", "four", KEY}
+    assert set(found) == {"one", "two", "thr%40e", "thr@e", "four", "hunter2", KEY}
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,8 @@ _COOKIES = re.compile(r"[\w.-]+=[^;\s]*(?:; *[\w.-]+=[^;\s]*)*+;?")
 # Some services put the key into the URL's path. An id there, such as a UUID, has letters of one case.
 _KEY_IN_PATH = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w=-]{32,}")
 _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]+(?:[ _.-][A-Z]?[a-z]+)*|[A-Z]+(?:[ _.-][A-Z]+)*")
+# Short, as hunter2 is, and yet no word, number or version.
+_LETTERS_AND_DIGITS = re.compile(r"(?=.*[A-Za-z])(?=.*\d)\S{6,}")
 _RANDOM_RUN = re.compile(rf"[A-Za-z0-9]{{{MIN_UNLIKE_A_WORD}}}")
 # Base64 may start with a slash too, but has capitals and no dot.
 _PATH = re.compile(r"(?:~|\.\.?|[A-Z]:)[/\\].*|/[^A-Z]*|/.*[. ].*|/Users/.*")
@@ -121,7 +123,7 @@ def credentials_of_child(argv: Sequence[str], env: Mapping[str, str], inherited:
         if before not in _OUR_FLAGS:
             found += [word] if _is_credential_of_flag(before, word) else _inside(word)
     # A shell's PGPASSWORD=postgres is not meant for this server, and must not hide that word in its results.
-    found += [each for each in _named(inherited) if not is_ordinary(each)]
+    found += [each for each in _named(inherited) if not is_ordinary(each) or _LETTERS_AND_DIGITS.fullmatch(each)]
     return list(dict.fromkeys(found))
 
 
