@@ -40,7 +40,7 @@ class Confined(Enforced):
             ["shop", "rep_a-1.b"],
             ["Shop", "shop ", "rep_*", "rep_", "rep_a..b", "rep_a/b", "rep_a\n"],
         ),
-        ("{one_of: [1, true]}", [1, "1", True], [2, Decimal("1.0"), False, "true", {"a": 1}, [[1]], [None]]),
+        ("{one_of: [1, true]}", [1, "1", True], [2, "1.0", False, "true", {"a": 1}, [[1]], [None]]),
         ('{one_of: ["${value:v}", "${value:v}.*"]}', ["acme", "acme.a"], ["acme.*", "acme2", "x.acme.a", "acmeXa"]),
         ("{one_of: [a, b]}", [["a", "b"]], [["a", "c"], [], '["a"]']),
         (
@@ -293,3 +293,44 @@ def test_a_rule_does_not_look_into_a_tool_or_a_parameter_that_it_does_not_concer
     invalid = {"name": "u", "inputSchema": {"type": "object", "minProperties": "one"}}
     shop = Enforced("confine: {p: {except: x}, a.b: never}", strange, invalid, tool("v", a=obj(b=TEXT)))
     assert shop.sent("t", {"p": "y"}) and shop.listing()["u"] == invalid
+
+
+@pytest.mark.parametrize(
+    ("rule", "refused"),
+    [
+        ("[22, 0]", [22, 22.0, Decimal("22.00"), Decimal("2.2E+1"), -0.0]),
+        ("[0.50, 3.0]", [0.5, 3]),
+        ('["2*0"]', [200, Decimal("2E+2")]),
+    ],
+)
+def test_except_refuses_a_number_however_it_is_written(rule, refused):
+    confined = Confined(f"{{except: {rule}}}", {"type": "number"})
+    assert all("not allowed" in confined.fault(value) for value in refused)
+    assert [confined.passes(value) for value in (23, 22.5)] == [23, 22.5]
+
+
+def test_one_of_admits_a_listed_number_however_it_is_written_and_sends_an_integer_as_one():
+    confined = Confined("{one_of: [0, 1.0, 2.50, 7]}", {"type": "number"})
+    assert [repr(confined.passes(value)) for value in (0.0, 1, 2.5, Decimal("7.0"))] == ["0", "1", "2.5", "7"]
+    assert all(confined.fault(value) for value in (2, 7.5, Decimal("1E+999999999")))
+
+
+@pytest.mark.parametrize(
+    ("rule", "schema", "within", "outside"),
+    [("{except: [main]}", TEXT, "dev", "main"), ("{fits: {maximum: 100}}", INTEGER, 10, 500)],
+)
+def test_a_parameter_cannot_be_left_out_if_its_default_is_out_of_bounds(rule, schema, within, outside):
+    assert Confined(rule, {**schema, "default": within}).passes(None) is None
+    confined = Confined(rule, {**schema, "default": outside})
+    assert "its default is not allowed" in confined.fault(None)
+    assert "its default is not allowed" in confined.refusal("t", {}, claims=confined.claims).message
+    assert confined.passes(within) == within
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [("{never: true, required: false}", "never stands alone"), ('{one_of: "${value:zebra}"}', "host: true")],
+)
+def test_a_natural_mistake_is_told_what_to_write(rule, message):
+    with pytest.raises(ValueError, match=message):
+        Enforced(f"confine:\n  p: {rule}", tool("t", p=TEXT))

@@ -94,7 +94,8 @@ def _check_references(layer: Node, policy: Policy) -> None:
 def _check_known(node: Node, known: Collection[str]) -> None:
     for name, place in value_references(node):
         if name not in known:
-            raise place.error(f"no value {quote(name)} is under bind, expose or values{suggestion(name, known)}")
+            advice = suggestion(name, known) or "; for one that the host supplies, use `values: {NAME: {host: true}}`"
+            raise place.error(f"no value {quote(name)} is under bind, expose or values{advice}")
 
 
 def _check_cycles(sources: Mapping[str, Source], node: Node) -> None:

@@ -55,6 +55,8 @@ def _confinement(node: Node) -> Confinement:
     if isinstance(node.value, str) and not node.empty:
         _NEVER.read(node)
         return ABSENT
+    if "never" in node.members:
+        raise node.error("never stands alone, in place of the rules: write `NAME: never`")
     given = _RECORD.read(node)
     rules = _in_order(given[key] for key in RULES if key in given)
     if not rules:

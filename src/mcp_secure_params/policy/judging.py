@@ -27,11 +27,12 @@ CallTool = Callable[[str, Json], Awaitable[Json | None]]
 
 @dataclass(frozen=True)
 class ConfinedParameter:
-    """A parameter of one tool, with a confinement and the types that the server declares for it."""
+    """A parameter of one tool, with a confinement, and the types and the default that the server declares for it."""
 
     path: ParameterPath
     confinement: Confinement
     types: Schema
+    default: Any = None
 
     @cached_property
     def declared(self) -> Validator:
@@ -41,6 +42,11 @@ class ConfinedParameter:
     def in_place_of_absent(self) -> Any:
         stand_ins = (rule.in_place_of_absent for rule in self.confinement.rules)
         return next((each for each in stand_ins if each is not None), None)
+
+    @cached_property
+    def judges_default(self) -> bool:
+        """An empty default stands for none. A scoping rule is optional only where the policy accepts the default."""
+        return self.default not in (None, "", [], {}) and not any(rule.scoping for rule in self.confinement.rules)
 
     @cached_property
     def is_always_sent(self) -> bool:
@@ -94,6 +100,14 @@ class Judge:
             holder[key] = await self._passed(stand_in, [rule for rule in self._rules if rule.stage is Stage.APPEND])
         else:
             holder.pop(key, None)  # to a server, null may not mean what absence does
+            if parameter.judges_default:
+                await self._check_default(parameter)
+
+    async def _check_default(self, parameter: ConfinedParameter) -> None:
+        try:
+            await self._decoded(parameter.default, parameter)
+        except OutOfBounds:
+            raise OutOfBounds("is required, since its default is not allowed") from None
 
     async def _decoded(self, value: Any, parameter: ConfinedParameter) -> Any:
         """`value` once checked. A string that encodes a structure is judged as that, and then written anew."""

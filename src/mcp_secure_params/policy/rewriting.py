@@ -45,8 +45,8 @@ def rewrite(schema: Schema, rules: Rules, *, observe: bool) -> Rewritten:
         for name, place in (pinned | confined).items()
     }
     for name, place in confined.items():
-        types = {} if name in never else editor.types_of(place)
-        rewritten.confined += [ConfinedParameter(paths[name], each, types) for each in confine[name]]
+        types, default = ({}, None) if name in never else (editor.types_of(place), editor.default_of(place))
+        rewritten.confined += [ConfinedParameter(paths[name], each, types, default) for each in confine[name]]
     for parameter in () if observe else rewritten.confined:
         show(parameter.confinement, confined[parameter.path.name], editor)
     for name, place in pinned.items():

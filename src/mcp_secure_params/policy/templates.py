@@ -18,6 +18,9 @@ from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.notation.shapes import TEXT, Shape, patterns_of, scalar, sound
 from mcp_secure_params.core.notation.variables import ValueReference, pieces
 
+# With a longer exponent, it is past what a Decimal or any server holds.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?")
+
 Values = Mapping[str, Any]
 """Secure values, by name."""
 
@@ -125,6 +128,12 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value
     return str(value) if isinstance(value, int | float | Decimal) and not isinstance(value, bool) else None
+
+
+def as_number(value: Any) -> Decimal | None:
+    """A number, or text that is one in JSON, in a form in which 22, 22.0 and 2.2e1 are equal. Otherwise None."""
+    text = as_text(value)
+    return Decimal(text) if text and _NUMBER.fullmatch(text) else None
 
 
 def spelt(value: Any) -> str | None:

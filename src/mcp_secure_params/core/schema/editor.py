@@ -81,6 +81,10 @@ class SchemaEditor:
         types: Schema = _types(self._normal.whole(self.own_schema(place)))
         return types
 
+    def default_of(self, place: Place) -> Any:
+        """What the server says that it uses if the parameter is absent, or None."""
+        return self.own_schema(place).get("default")
+
     def require(self, place: Place) -> None:
         """Require the parameter, and whatever holds it."""
         _require(place, len(place.steps))

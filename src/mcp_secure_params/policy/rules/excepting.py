@@ -11,10 +11,12 @@ from mcp_secure_params.core.notation.node import Node
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.core.suggestions import some_of
 from mcp_secure_params.policy.rules.rule import Call, OutOfBounds, Rule, Stage, text_of
-from mcp_secure_params.policy.templates import TEMPLATES, Template, Values, names_in, spelt
+from mcp_secure_params.policy.templates import TEMPLATES, Template, Values, as_number, names_in, spelt
 
 # Longer than any path or URL that a system takes.
 MAX_LENGTH = 8192
+# More than any integer type holds. Writing out 1e999999999 would take minutes.
+MAX_DIGITS = 400
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,14 @@ class Except(Rule):
     async def check(self, value: Any, call: Call) -> Any:
         text = _folded(text_of(spelt(value), MAX_LENGTH))
         spellings = {text, posixpath.normpath(text.replace("\\", "/"))}
+        number = None if isinstance(value, str) else as_number(value)
+        if number is not None and number == number.to_integral_value() and number.adjusted() < MAX_DIGITS:
+            spellings.add(str(int(number)))  # to a server, 22.0 is 22
         paths = [_segments(_folded(path)) for path in call.relative_paths(value)]
         for pattern in self._filled(call.values):
-            if any(fnmatchcase(each, pattern) for each in spellings) or any(_covers(pattern, each) for each in paths):
+            is_that_number = number is not None and number == as_number(pattern)
+            is_match = any(fnmatchcase(each, pattern) for each in spellings)
+            if is_that_number or is_match or any(_covers(pattern, each) for each in paths):
                 raise OutOfBounds("is among the values that are not allowed")
         return value
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,16 @@ from mcp_secure_params.core.schema.patterns import matcher
 from mcp_secure_params.core.suggestions import some_of
 from mcp_secure_params.policy.rules.lookup import LOOKUP_FIELDS, Lookup
 from mcp_secure_params.policy.rules.rule import Call, OutOfBounds, Rule, Stage
-from mcp_secure_params.policy.templates import TEMPLATE, TEMPLATES, Template, Values, as_text, escaped, names_in
+from mcp_secure_params.policy.templates import (
+    TEMPLATE,
+    TEMPLATES,
+    Template,
+    Values,
+    as_number,
+    as_text,
+    escaped,
+    names_in,
+)
 
 # What `*` stands for. It has no separator and no `..`, so it cannot reach from one name into the next.
 _STAR = r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*"
@@ -45,9 +55,12 @@ class OneOf(Rule):
             listed = value in self.booleans
         else:
             listed = (text := as_text(value)) is not None and self._lists(text, call.values)
-        if not listed:
-            raise OutOfBounds(_NOT_LISTED)
-        return value
+        if listed:
+            return value
+        # JavaScript writes 1.0 as 1, and some hosts write 1 as 1.0.
+        if not isinstance(value, str) and (choice := self._numbers.get(as_number(value))):
+            return int(choice) if choice.lstrip("-").isdigit() else value
+        raise OutOfBounds(_NOT_LISTED)
 
     def _lists(self, text: str, values: Values) -> bool:
         return (
@@ -68,6 +81,11 @@ class OneOf(Rule):
     @cached_property
     def _filled_in(self) -> list[Template]:
         return [each for each in self.choices if each.names and each not in self._patterns]
+
+    @cached_property
+    def _numbers(self) -> dict[Decimal | None, str]:
+        """The choices that are numbers, each as it was written."""
+        return {number: each for each in self._constants if each and (number := as_number(each)) is not None}
 
     @cached_property
     def _constants(self) -> set[str | None]:
