@@ -99,7 +99,7 @@ async def test_past_the_limit_the_longest_idle_session_is_closed_and_if_all_are_
             group.cancel_scope.cancel()
 
 
-async def test_a_transport_of_the_callers_own_serves_one_scope_unless_the_server_is_shared(url):
+async def test_a_transport_of_the_callers_own_serves_one_compartment_unless_the_server_is_shared(url):
     async with legacy(streamable_http_client(url)) as client:
         assert [await said(client, "a", name) for name in ("report", "next_page")] == ["nobody", "a"]
         with pytest.raises(CallRefused, match="shared=True") as raised:

@@ -181,7 +181,7 @@ def test_only_a_prompts_free_arguments_are_completed_and_with_the_pins():
 def test_a_value_that_is_not_the_hosts_cannot_be_sent_by_it():
     shop, read = resources(), {"uri": "orders://acme/1"}
     forged = shop.request("resources/read", {**read, "secureArguments": {"org": "rival"}}, **ACME)
-    assert forged.scope == shop.request("resources/read", read, **ACME).scope
+    assert forged.compartment == shop.request("resources/read", read, **ACME).compartment
 
 
 def test_only_all_advertises_unknown_extensions_and_even_it_passes_no_look_alike():

@@ -139,9 +139,9 @@ def test_a_rotated_secret_is_used_and_the_former_one_stays_masked(tmp_path, monk
         monkeypatch.setattr(module, "REREAD_SECONDS", -1)
     (key := tmp_path / "key").write_text("first-secret")
     shop = Enforced(policy_in("bind: {db: {file: key}}", tmp_path), QUERY)
-    scope = shop.view().scope
+    compartment = shop.view().compartment
     key.write_text("second-secret")
-    assert shop.sent("query") == {"db": "second-secret"} and shop.view().scope == scope
+    assert shop.sent("query") == {"db": "second-secret"} and shop.view().compartment == compartment
     assert shop.engine.masker.text("first-secret second-secret") == "*** ***"
     key.write_text("")
     assert shop.refusal("query").reason == "missing_value"
@@ -165,11 +165,13 @@ def test_a_secret_is_never_mirrored_into_a_header():
     assert Enforced("bind: {a.db: shop}", nested).decide("query").headers == {"mcp-param-db": "shop"}
 
 
-def test_a_scope_is_one_caller_with_one_set_of_values():
+def test_a_compartment_is_one_caller_with_one_set_of_values():
     shop = Enforced("{expose: [tenant], bind: {db: {claim: db}}}", QUERY)
     calls = [("a", "ann", "x"), ("b", "ann", "x"), ("a", "bob", "x"), ("a", "ann", "y"), ("a", "ann", "x")]
-    scopes = [shop.decide("query", {}, {"tenant": t}, claims={"sub": sub, "db": db}).scope for t, sub, db in calls]
-    assert len(set(scopes)) == 4 and scopes[0] == scopes[-1]
+    compartments = [
+        shop.decide("query", {}, {"tenant": t}, claims={"sub": sub, "db": db}).compartment for t, sub, db in calls
+    ]
+    assert len(set(compartments)) == 4 and compartments[0] == compartments[-1]
 
 
 def test_an_answer_is_tied_to_a_value_that_only_a_rule_used():

@@ -139,7 +139,7 @@ async def test_a_server_that_answers_500_to_the_probe_is_legacy_only_until_it_st
             await asyncio.sleep(0.02)
 
 
-async def test_a_link_that_scopes_share_closes_if_its_server_comes_back_with_sessions():
+async def test_a_link_that_compartments_share_closes_if_its_server_comes_back_with_sessions():
     async with linked(MODERN) as (link, server):
         await link.ready()
         link.must_be_stateless, server.eras = True, [LEGACY]

@@ -191,7 +191,7 @@ async def _unchecked(server: ReachedServer, params: Json) -> Message:
     if (values := params.get(SECURE_ARGUMENTS, {})) and not operation.tool.secure:
         # A server without the extension would ignore them, and run the tool with its defaults.
         raise UsageError(f"{quote(name)} has no secure parameters; use --arguments, or add --expose NAME")
-    pending = PendingCall(view.engine, view.context, operation, values, view.scope)
+    pending = PendingCall(view.engine, view.context, operation, values, view.compartment)
     decision = pending.decision()
     # No schema says that a value in the wrong place, or under a misspelt name, is harmless.
     misplaced = [each for key, each in values.items() if key not in operation.own_secure]

@@ -63,7 +63,7 @@ class CallValues:
     def names(self) -> Collection[str]:
         return self.bindings.sources
 
-    async def scope(self) -> Hashable:
+    async def compartment(self) -> Hashable:
         """Whose call it is: equal for equal values. Every callable runs, since any of them may tell users apart."""
         for name in self.bindings.sources.keys() - self._read.keys() - self._failures.keys():
             try:

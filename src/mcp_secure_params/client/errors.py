@@ -44,7 +44,7 @@ def specific(error: MCPError) -> MCPError:
 
 
 def session_ended(failure: BaseException | None, *, had_opened: bool) -> ErrorData:
-    """The reply to the requests of a scope whose session has ended, or could not be opened."""
+    """The reply to the requests of a compartment whose session has ended, or could not be opened."""
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     if failure is None or isinstance(failure, anyio.EndOfStream | anyio.BrokenResourceError):

@@ -10,8 +10,8 @@ import anyio
 from mcp import ConnectionClosedError, MCPError
 
 from mcp_secure_params.client.bindings import BindingSet, CallValues
+from mcp_secure_params.client.compartments import FIRST, Compartments, SessionTools
 from mcp_secure_params.client.errors import CallRefused, specific
-from mcp_secure_params.client.scopes import FIRST, Scopes, SessionTools
 from mcp_secure_params.client.tasks import StartedTasks
 from mcp_secure_params.client.tools import OfferedTools
 from mcp_secure_params.core.admission import tool_name
@@ -83,8 +83,8 @@ class Gate:
 
     def __init__(self, engine: Engine, bindings: BindingSet, send_request: SendRequest) -> None:
         self.engine, self._send_request = engine, send_request
-        self.scopes = Scopes(self._fetch_page, engine.limits)
-        self.tools = OfferedTools(engine, self.scopes.first.catalogue)
+        self.compartments = Compartments(self._fetch_page, engine.limits)
+        self.tools = OfferedTools(engine, self.compartments.first.catalogue)
         self.bindings = ContextVar("bindings", default=bindings)
         self.call: ContextVar[LogicalCall | None] = ContextVar("call", default=None)
         self._asking: ContextVar[_Asking | None] = ContextVar("asking", default=None)
@@ -98,7 +98,7 @@ class Gate:
         elif method in _FOR_ANYONE:
             return None
         elif method == "tools/list":
-            outgoing = self._list(dict(params), await self.scopes.tools_for(self._current_call().values))
+            outgoing = self._list(dict(params), await self.compartments.tools_for(self._current_call().values))
         elif method == "tools/call":
             outgoing = await self._call(dict(params))
         elif method.startswith("tasks/"):
@@ -114,7 +114,7 @@ class Gate:
     def incoming(self, method: str, params: Json, about: Outgoing | None = None) -> Json:
         """The params of a notification or request from the server, masked. `about` is its call, if that is known."""
         if method == "notifications/tools/list_changed":
-            self.scopes.expire_tools()
+            self.compartments.expire_tools()
             return params
         if method.startswith("notifications/tasks") and "result" in params:
             try:
@@ -127,8 +127,8 @@ class Gate:
         """For a message that may be about any call in flight, or any recent one. Another thread may ask."""
         return self.engine.masker_of_any_call(each.masker for each in self._in_flight.copy())
 
-    def view(self, values: CallValues | None, scope: Hashable = None) -> View:
-        return View(self.engine, Context(send=partial(self._send_own, scope), bindings=values))
+    def view(self, values: CallValues | None, compartment: Hashable = None) -> View:
+        return View(self.engine, Context(send=partial(self._send_own, compartment), bindings=values))
 
     async def find(self, name: str, view: View, catalogue: Catalogue) -> Operation:
         """The tool as the server now defines it. Raises a refusal if it has none that this task may call."""
@@ -152,8 +152,11 @@ class Gate:
         name, call = tool_name(params), self._current_call()
         if params.get(SECURE_ARGUMENTS):
             raise Refusal(Reason.MALFORMED, f"A SecureClient fills {SECURE_ARGUMENTS} itself; use bind= or bound()")
-        scope, catalogue = await self.scopes.scope_of(call.values), (await self.scopes.tools_for(call.values)).catalogue
-        view = self.view(call.values, scope)
+        compartment, catalogue = (
+            await self.compartments.compartment_of(call.values),
+            (await self.compartments.tools_for(call.values)).catalogue,
+        )
+        view = self.view(call.values, compartment)
         call.operation = await self.find(name, view, catalogue)
         if not self.tools.knows(call.values.bindings, catalogue):
             await catalogue.refresh()
@@ -162,10 +165,10 @@ class Gate:
 
         def finish(result: Json) -> Json:
             if decision.starts_task(result):
-                self._tasks.note(result, decision, scope)
+                self._tasks.note(result, decision, compartment)
             return decision.finish(result)
 
-        session = self.scopes.session_for(scope)
+        session = self.compartments.session_for(compartment)
         return Outgoing(decision.params, decision.masker, finish, decision.check_failure, decision.headers, session)
 
     def _list(self, params: Json, tools: SessionTools) -> Outgoing:
@@ -182,39 +185,45 @@ class Gate:
         return Outgoing(params, self.engine.masker, finish, session=tools.session)
 
     async def _task(self, method: str, params: Json) -> Outgoing:
-        scope = await self.scopes.scope_of(self._current_call().values)
-        decision = self._decision_on_task(params, scope) if "taskId" in params else Decision({}, self.masker(), scope)
-        session = self.scopes.session_for(decision.scope)
+        compartment = await self.compartments.compartment_of(self._current_call().values)
+        decision = (
+            self._decision_on_task(params, compartment)
+            if "taskId" in params
+            else Decision({}, self.masker(), compartment)
+        )
+        session = self.compartments.session_for(decision.compartment)
         if method == "tasks/result":
             return Outgoing(params, decision.masker, decision.finish, decision.check_failure, session=session)
         return Outgoing(params, decision.masker, decision.finish_task, session=session)
 
-    def _decision_on_task(self, params: Json, scope: Hashable) -> Decision:
-        if decision := self._tasks.find(str(params.get("taskId")), scope):
+    def _decision_on_task(self, params: Json, compartment: Hashable) -> Decision:
+        if decision := self._tasks.find(str(params.get("taskId")), compartment):
             return decision
         if any(rules.keep for rules in self.engine.policy.tools.values()):
             raise nothing_found()  # its result cannot be judged without its call
-        return Decision({}, self.masker(), scope)
+        return Decision({}, self.masker(), compartment)
 
     async def _side_request(self, method: str, params: Json) -> Outgoing:
         values = CallValues(self.bindings.get())
-        scope, tools = await self.scopes.scope_of(values), await self.scopes.tools_for(values)
-        view = self.view(values, scope)
+        compartment, tools = await self.compartments.compartment_of(values), await self.compartments.tools_for(values)
+        view = self.view(values, compartment)
         if method == "subscriptions/listen" and self.engine.policy.resources:
             bounds, _ = await resource_bounds(view, params)
             for uri in object_at(params, "notifications").get("resourceSubscriptions") or ():
                 bounds.check(uri)
         decision = await admit_side_request(view, method, params, tools.catalogue)
-        return Outgoing(decision.params, decision.masker, decision.finish, session=self.scopes.session_for(scope))
+        return Outgoing(
+            decision.params, decision.masker, decision.finish, session=self.compartments.session_for(compartment)
+        )
 
     async def _fetch_page(self, tools: SessionTools, cursor: Any) -> Json:
         params = {} if cursor is None else {"cursor": cursor}
         request = OwnRequest("tools/list", params, None, self.engine.masker, tools.session)
         return await self._ask(_Asking(request, tools)) or {}
 
-    async def _send_own(self, scope: Hashable, request: OwnRequest) -> Json | None:
+    async def _send_own(self, compartment: Hashable, request: OwnRequest) -> Json | None:
         """The result, or None if the server fails it. A fault on our side of the server is raised, and not hidden."""
-        request.scope = self.scopes.session_for(scope)
+        request.compartment = self.compartments.session_for(compartment)
         with anyio.move_on_after(self.engine.limits.lookup_seconds):
             try:
                 return await self._ask(_Asking(request))
@@ -246,4 +255,6 @@ class Gate:
             if not listing:
                 raise nothing_found()  # the server's words may tell of another user's object
 
-        return Outgoing(params | request.params, request.masker, finish, check_failure, request.headers, request.scope)
+        return Outgoing(
+            params | request.params, request.masker, finish, check_failure, request.headers, request.compartment
+        )

@@ -147,7 +147,7 @@ class SecureClient(Client):
     async def _review(self) -> None:
         """Judge the bindings and the policy against the server's tools, and apply its profile."""
         gate, engine = self._gate, self._gate.engine
-        bindings, tools = gate.bindings.get(), gate.scopes.first.catalogue
+        bindings, tools = gate.bindings.get(), gate.compartments.first.catalogue
         if bindings.sources or self.pin or self.policy is not None:
             await tools.refresh()
             name = self.server_info.name if self.server_info else ""
@@ -216,7 +216,7 @@ class SecureClient(Client):
         try:
             if self.middleware:  # it may give each user a different list
                 return await self._walk()
-            tools = await self._gate.scopes.tools_for(values)
+            tools = await self._gate.compartments.tools_for(values)
             return await tools.whole(frozenset(values.bindings.by_fold), self._walk)
         finally:
             self._gate.call.reset(token)
@@ -276,7 +276,7 @@ class SecureClient(Client):
         """Whether `failure` came of judging the call by a definition that the server has since replaced."""
         if call.operation is None or not isinstance(failure, MCPError) or failure.code != INVALID_PARAMS:
             return False
-        catalogue = (await self._gate.scopes.tools_for(call.values)).catalogue
+        catalogue = (await self._gate.compartments.tools_for(call.values)).catalogue
         if not isinstance(failure, CallRefused):
             catalogue.expire()  # the tool may have run, so only the next call gains
             return False

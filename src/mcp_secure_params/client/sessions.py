@@ -22,8 +22,8 @@ from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
+from mcp_secure_params.client.compartments import FIRST
 from mcp_secure_params.client.errors import session_ended, transport_failure
-from mcp_secure_params.client.scopes import FIRST
 from mcp_secure_params.core.errors import Reason, Refusal
 from mcp_secure_params.core.protocol import object_at
 
@@ -48,10 +48,10 @@ class SessionLimits:
 
 
 @dataclass(eq=False, repr=False)
-class _ScopeSession:
+class _CompartmentSession:
     """One session with the server, and the requests that it has not answered yet."""
 
-    scope: Hashable
+    compartment: Hashable
     writer: Any = None
     """Set while it is open."""
     settled: anyio.Event = field(default_factory=anyio.Event)
@@ -70,21 +70,21 @@ class _ScopeSession:
 class _Question(NamedTuple):
     """A request from the server that the client has not answered yet."""
 
-    session: _ScopeSession
+    session: _CompartmentSession
     id: RequestId
     progress_token: Any
 
 
-class ScopeSessions:
+class CompartmentSessions:
     """Routes what a client sends, from the `initialize` that it sends on the transport with `reader` and `writer`."""
 
     def __init__(self, reader: Any, writer: Any, limits: SessionLimits, tasks: TaskGroup) -> None:
         self._limits, self._tasks = limits, tasks
-        self._first = _ScopeSession(FIRST, writer)
-        self._further: OrderedDict[Hashable, _ScopeSession] = OrderedDict()  # the longest unused first
-        self._running: set[_ScopeSession] = set()
+        self._first = _CompartmentSession(FIRST, writer)
+        self._further: OrderedDict[Hashable, _CompartmentSession] = OrderedDict()  # the longest unused first
+        self._running: set[_CompartmentSession] = set()
         """The further sessions, with those that only finish their requests."""
-        self._by_request: dict[RequestId, _ScopeSession] = {}
+        self._by_request: dict[RequestId, _CompartmentSession] = {}
         self._questions: dict[RequestId, _Question] = {}
         """By the ids that we gave them, since two sessions may use the same."""
         self._numbers = itertools.count(1)
@@ -108,8 +108,8 @@ class ScopeSessions:
         self._merging.close()
         self._merged.close()
 
-    async def send(self, item: SessionMessage, scope: Hashable) -> None:
-        """Send a request in the session of `scope`, and anything else where it belongs. Raises a refusal at a limit."""
+    async def send(self, item: SessionMessage, compartment: Hashable) -> None:
+        """Send a request in the session of `compartment`, and anything else where it belongs. May raise a refusal."""
         message = item.message
         if isinstance(message, JSONRPCResponse | JSONRPCError):
             if question := self._questions.pop(request_key(message.id), None):  # or it was withdrawn
@@ -125,9 +125,9 @@ class ScopeSessions:
         if message.method == "logging/setLevel":
             for session in list(self._running):
                 await session.send_if_open(item)  # only the first session's reply is waited for
-        await self._request(item, message, self._first if scope is FIRST else self._session_for(scope))
+        await self._request(item, message, self._first if compartment is FIRST else self._session_for(compartment))
 
-    def _concerned_by(self, message: JSONRPCNotification) -> list[_ScopeSession]:
+    def _concerned_by(self, message: JSONRPCNotification) -> list[_CompartmentSession]:
         params = message.params or {}
         if message.method == "notifications/cancelled":
             session = self._settle(request_key(params.get("requestId")))
@@ -138,7 +138,7 @@ class ScopeSessions:
             return asking if len(asking) == 1 else []
         return [self._first, *self._running]
 
-    async def _request(self, item: SessionMessage, message: JSONRPCRequest, session: _ScopeSession) -> None:
+    async def _request(self, item: SessionMessage, message: JSONRPCRequest, session: _CompartmentSession) -> None:
         id = request_key(message.id)
         session.waiting[id], self._by_request[id] = item, session
         session.has_subscribed |= message.method == "resources/subscribe"
@@ -152,22 +152,22 @@ class ScopeSessions:
             self._settle(id)
             raise
 
-    async def _send_when_open(self, session: _ScopeSession, id: RequestId) -> None:
+    async def _send_when_open(self, session: _CompartmentSession, id: RequestId) -> None:
         await session.settled.wait()
         if item := session.waiting.get(id):  # or it was cancelled meanwhile
             await session.send_if_open(item)
 
-    def _session_for(self, scope: Hashable) -> _ScopeSession:
-        """The session of `scope`, which stays open from now until it has no request left."""
-        session = self._further.get(scope)
+    def _session_for(self, compartment: Hashable) -> _CompartmentSession:
+        """The session of `compartment`, which stays open from now until it has no request left."""
+        session = self._further.get(compartment)
         if session is None or session.lifetime.cancel_called:
-            self._further.pop(scope, None)
-            session = self._further[scope] = self._open(scope)
-        self._further.move_to_end(scope)
+            self._further.pop(compartment, None)
+            session = self._further[compartment] = self._open(compartment)
+        self._further.move_to_end(compartment)
         session.lifetime.deadline = math.inf
         return session
 
-    def _open(self, scope: Hashable) -> _ScopeSession:
+    def _open(self, compartment: Hashable) -> _CompartmentSession:
         if self._is_closed:
             raise anyio.ClosedResourceError
         if 1 + len(self._further) >= self._limits.most:
@@ -177,29 +177,29 @@ class ScopeSessions:
                 raise Refusal(Reason.LIMIT, f"The client is past the limit of {most} sessions, and all are busy")
             self._retire(idle)
             idle.lifetime.cancel()
-        session = _ScopeSession(scope)
+        session = _CompartmentSession(compartment)
         self._running.add(session)
         self._tasks.start_soon(self._run, session)
         return session
 
-    def _retire(self, session: _ScopeSession) -> None:
+    def _retire(self, session: _CompartmentSession) -> None:
         """Give `session` no further request."""
-        if self._further.get(session.scope) is session:
-            del self._further[session.scope]
+        if self._further.get(session.compartment) is session:
+            del self._further[session.compartment]
 
-    def _settle(self, id: RequestId) -> _ScopeSession | None:
+    def _settle(self, id: RequestId) -> _CompartmentSession | None:
         """Stop waiting for a request's reply, and return the session that had it."""
         session = self._by_request.pop(id, None)
         if session:
             del session.waiting[id]
         if session and session is not self._first and not session.waiting:
-            if self._further.get(session.scope) is not session:
+            if self._further.get(session.compartment) is not session:
                 session.lifetime.cancel()
             elif not session.has_subscribed:
                 session.lifetime.deadline = anyio.current_time() + self._limits.idle_seconds
         return session
 
-    async def _run(self, session: _ScopeSession) -> None:
+    async def _run(self, session: _CompartmentSession) -> None:
         """The whole life of a further session."""
         failure = None
         try:
@@ -245,7 +245,7 @@ class ScopeSessions:
         for session in (self._first, *self._running):
             session.lifetime.cancel()
 
-    async def _merge(self, reader: Any, session: _ScopeSession) -> None:
+    async def _merge(self, reader: Any, session: _CompartmentSession) -> None:
         async for item in reader:
             if self._was_forgotten(item, session):
                 self._send_again(request_key(item.message.id), session)
@@ -253,7 +253,7 @@ class ScopeSessions:
                 with anyio.CancelScope(shield=True):  # the session may be closed once it has no request left
                     await self._merging.send((item, getattr(reader, "last_context", None)))
 
-    def _was_forgotten(self, item: Received, session: _ScopeSession) -> bool:
+    def _was_forgotten(self, item: Received, session: _CompartmentSession) -> bool:
         """Whether the server refused a request unrun because it has expired `session`, as it may a quiet one."""
         if isinstance(item, Exception) or transport_failure(item) is not SessionNotFoundError or session is self._first:
             return False
@@ -261,14 +261,14 @@ class ScopeSessions:
         # If the server forgets every session at once, sending again would never end.
         return session.has_answered and request_key(getattr(item.message, "id", None)) in session.waiting
 
-    def _send_again(self, id: RequestId, forgotten: _ScopeSession) -> None:
-        session = self._session_for(forgotten.scope)  # it takes the place that `forgotten` has left
+    def _send_again(self, id: RequestId, forgotten: _CompartmentSession) -> None:
+        session = self._session_for(forgotten.compartment)  # it takes the place that `forgotten` has left
         session.waiting[id] = forgotten.waiting[id]
         self._settle(id)
         self._by_request[id] = session
         self._tasks.start_soon(self._send_when_open, session, id)
 
-    def _admits(self, item: Received, session: _ScopeSession) -> bool:
+    def _admits(self, item: Received, session: _CompartmentSession) -> bool:
         """Note a message from `session`, and say whether the SDK should get it."""
         if isinstance(item, Exception):
             return True
@@ -288,7 +288,7 @@ class ScopeSessions:
         self._settle(request_key(message.id))
         return True
 
-    def _withdraw(self, params: dict[str, Any], session: _ScopeSession) -> bool:
+    def _withdraw(self, params: dict[str, Any], session: _CompartmentSession) -> bool:
         """Forget the question that `session` cancels, and put our id for it in `params`. False if there is none."""
         for number, question in self._questions.items():
             if question.session is session and question.id == params.get("requestId"):

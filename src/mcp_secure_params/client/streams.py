@@ -17,10 +17,10 @@ from mcp.shared.inbound import MCP_METHOD_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import INVALID_REQUEST, ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
+from mcp_secure_params.client.compartments import FIRST
 from mcp_secure_params.client.errors import refused, transport_failure, without_values
 from mcp_secure_params.client.gate import Gate, Outgoing
-from mcp_secure_params.client.scopes import FIRST
-from mcp_secure_params.client.sessions import Received, RequestId, ScopeSessions, SessionLimits, request_key
+from mcp_secure_params.client.sessions import CompartmentSessions, Received, RequestId, SessionLimits, request_key
 from mcp_secure_params.core.errors import Refusal
 from mcp_secure_params.core.headers import PREFIX
 
@@ -51,7 +51,7 @@ class _Line:
     def __init__(self, reader: Any, writer: Any, gate: Gate, limits: SessionLimits | None, tasks: TaskGroup) -> None:
         self._reader, self._writer, self._gate, self._limits, self._tasks = reader, writer, gate, limits, tasks
         self._pending: dict[RequestId, Outgoing | None] = {}
-        self._sessions: ScopeSessions | None = None
+        self._sessions: CompartmentSessions | None = None
         self.last_context: Context | None = None
 
     async def send(self, item: SessionMessage) -> None:
@@ -74,11 +74,11 @@ class _Line:
         if sent.method == "notifications/cancelled":
             self._end((sent.params or {}).get("requestId"))
         elif sent.method == "notifications/initialized" and not self._gate.engine.policy.shared:
-            self._gate.scopes.keep_apart(can_open=self._limits is not None)
+            self._gate.compartments.keep_apart(can_open=self._limits is not None)
 
     async def _request(self, item: SessionMessage, message: JSONRPCRequest) -> None:
         if message.method == "initialize" and self._limits and not self._sessions:
-            self._sessions = ScopeSessions(self._reader, self._writer, self._limits, self._tasks)
+            self._sessions = CompartmentSessions(self._reader, self._writer, self._limits, self._tasks)
         outgoing = self._pending[request_key(message.id)] = await self._gate.open(message.method, message.params or {})
         if outgoing and outgoing.params:
             message.params = outgoing.params

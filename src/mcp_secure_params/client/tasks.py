@@ -19,15 +19,15 @@ class StartedTasks:
     def __init__(self) -> None:
         self._decisions: OrderedDict[tuple[str, Hashable], Decision] = OrderedDict()
 
-    def note(self, result: Json, decision: Decision, scope: Hashable) -> None:
+    def note(self, result: Json, decision: Decision, compartment: Hashable) -> None:
         id = str(result.get("taskId") or object_at(result, "task").get("taskId"))
-        self._decisions[id, scope] = replace(decision, params={}, scope=scope)
+        self._decisions[id, compartment] = replace(decision, params={}, compartment=compartment)
         if len(self._decisions) > KEPT_TASKS:
             self._decisions.popitem(last=False)
 
-    def find(self, id: str, scope: Hashable) -> Decision | None:
-        """The task of `scope`, or else the only one with this id. Raises a refusal if several could be meant."""
-        if decision := self._decisions.get((id, scope)):
+    def find(self, id: str, compartment: Hashable) -> Decision | None:
+        """The task of `compartment`, or else the only one with this id. Raises a refusal if several could be meant."""
+        if decision := self._decisions.get((id, compartment)):
             return decision
         found = [decision for (known, _), decision in self._decisions.items() if known == id]
         if len(found) > 1:

@@ -24,7 +24,7 @@ class Limits:
     sessions: int = 10_000  # legacy sessions cost a little memory each
     sessions_per_caller: int = 64
     session_idle_seconds: float = 1800  # many clients never close their session
-    processes: int = 32  # children started for single scopes cost tens of megabytes each
+    processes: int = 32  # children started for single compartments cost tens of megabytes each
     tenant_links: int = 1024  # where the URL or headers vary, each tenant has its own sockets and list of tools
     in_flight: int = 4096  # each holds a socket on either side
     in_flight_per_caller: int = 256  # keeps one tenant from starving the rest

@@ -18,8 +18,8 @@ class OwnRequest(Record):
     params: Json
     headers: Mapping[str, str] | None
     masker: Masker
-    scope: Hashable
-    """Whose it is. See `View.scope`."""
+    compartment: Hashable
+    """Whose it is. See `View.compartment`."""
 
 
 Send = Callable[[OwnRequest], Awaitable[Json | None]]

@@ -17,8 +17,8 @@ class Decision(Record):
     params: Json
     masker: Masker
     """For all else that the server says about this request: progress, logs and questions."""
-    scope: Hashable = None
-    """Whose request it is. See `View.scope`."""
+    compartment: Hashable = None
+    """Whose request it is. See `View.compartment`."""
     operation: Operation | None = None
     """The tool, if the request calls one."""
     values: Json = field(default_factory=dict)

@@ -18,11 +18,13 @@ from mcp_secure_params.policy.sources import RequestValues
 class PendingCall:
     """One call of `operation`, for which the host has `given` these values. Its methods raise refusals."""
 
-    __slots__ = ("_context", "_engine", "_operation", "_request", "_scope", "values")
+    __slots__ = ("_compartment", "_context", "_engine", "_operation", "_request", "values")
 
-    def __init__(self, engine: Engine, context: Context, operation: Operation, given: Json, scope: Hashable) -> None:
+    def __init__(
+        self, engine: Engine, context: Context, operation: Operation, given: Json, compartment: Hashable
+    ) -> None:
         """Raises a refusal if the caller may not use those values, or the policy cannot supply its own."""
-        self._engine, self._context, self._operation, self._scope = engine, context, operation, scope
+        self._engine, self._context, self._operation, self._compartment = engine, context, operation, compartment
         self._request = RequestValues(operation.sources, context, engine.files, given)
         self.values = operation.parameter_values(self._request)
         """The secure parameters that the tool gets."""
@@ -51,7 +53,7 @@ class PendingCall:
         masker = self._engine.masker_for(self._request, self._operation, self.values)
         used = self._context.notes.values = {**self._request, **self._request.given, **self.values}
         narrow = self._kept if self._operation.rules.keep else None
-        return Decision({}, masker, self._scope, self._operation, self.values, used, narrow=narrow)
+        return Decision({}, masker, self._compartment, self._operation, self.values, used, narrow=narrow)
 
     def check_same_as(self, brought: Json) -> None:
         """Refuse the call unless the caller still has the values that it `brought` to an earlier one."""
@@ -80,10 +82,12 @@ class PendingCall:
         assert self._context.send
         operation = self._operation.lookups[name]
         given = admit(operation.tool, {SECURE_ARGUMENTS: operation.taken_from_host(self._request.given)}).values
-        lookup = PendingCall(self._engine, self._context, operation, given, self._scope)
+        lookup = PendingCall(self._engine, self._context, operation, given, self._compartment)
         params = operation.params_for_server({"name": name}, arguments, lookup.values)
         masker = self._engine.masker_for(lookup._request, operation, lookup.values)
-        result = await self._context.send(OwnRequest("tools/call", params, lookup.headers(params), masker, self._scope))
+        result = await self._context.send(
+            OwnRequest("tools/call", params, lookup.headers(params), masker, self._compartment)
+        )
         return result if result and result.get("resultType", "complete") == "complete" else None
 
     def _kept(self, result: Json) -> Json:

@@ -38,7 +38,7 @@ async def admit_side_request(view: View, method: str, params: Json, catalogue: C
             bounds.check(params.get("uri"))
         decision.narrow = partial(_privately, bounds)
     else:
-        decision = Decision(params, view.masker, view.scope)
+        decision = Decision(params, view.masker, view.compartment)
     if engine.setting.sealer and method in _MAY_ASK and (view.context.caller.id or decision.used):
         subject = [engine.setting.server, view.context.caller.id, params.get(_MAY_ASK[method])]
         decision.round = Round(engine.setting.sealer, method, subject, decision.used, engine.limits)
@@ -57,7 +57,7 @@ async def resource_bounds(view: View, params: Json) -> tuple[ResourceBounds, Dec
     request = RequestValues(engine.sources, context, engine.files, given)
     bounds = ResourceBounds(engine.policy.resources, request)
     masker = engine.masker_for(request)
-    return bounds, Decision(without(params, SECURE_ARGUMENTS), masker, view.scope_with(given), used=dict(request))
+    return bounds, Decision(without(params, SECURE_ARGUMENTS), masker, view.compartment_with(given), used=dict(request))
 
 
 async def listed_prompts(view: View) -> dict[str, Json]:
@@ -71,7 +71,7 @@ async def _listed(view: View, method: str, key: str) -> list[Json]:
     found: list[Json] = []
     params: Json = {}
     for _ in range(view.engine.limits.tools):
-        page = await view.context.send(OwnRequest(method, params, None, view.masker, view.scope)) or {}
+        page = await view.context.send(OwnRequest(method, params, None, view.masker, view.compartment)) or {}
         if isinstance(items := page.get(key), list):
             found += [each for each in items if isinstance(each, dict)]
         if page.get("nextCursor") in (None, params.get("cursor")) or len(found) > view.engine.limits.tools:
@@ -91,7 +91,7 @@ async def _prompt(view: View, method: str, params: Json, catalogue: Catalogue) -
         return _private({**page, "prompts": list(filter(None, shown))})
 
     await _know_tools(catalogue)
-    return Decision(params, view.masker, view.scope, narrow=narrow)
+    return Decision(params, view.masker, view.compartment, narrow=narrow)
 
 
 async def _find_prompt(view: View, name: str, catalogue: Catalogue) -> Operation:
@@ -122,7 +122,7 @@ async def _completion(view: View, params: Json, catalogue: Catalogue) -> Decisio
     may_evade_rules = (policy.resources or policy.prompts) and ref.get("type") not in ("ref/resource", "ref/prompt")
     if may_evade_rules or "completions" not in view.engine.doors.allowed:
         raise _no_completions()
-    return Decision(params, view.masker, view.scope)
+    return Decision(params, view.masker, view.compartment)
 
 
 async def _resource_completion(view: View, params: Json, template: str, name: str, chosen: Json) -> Decision:
@@ -147,7 +147,7 @@ async def _prompt_completion(view: View, params: Json, prompt: Operation, name: 
         raise _no_completions()
     asked = await view.decide(prompt, {"arguments": chosen, SECURE_ARGUMENTS: params.get(SECURE_ARGUMENTS)})
     sent = {**without(params, SECURE_ARGUMENTS), "context": {"arguments": asked.params["arguments"]}}
-    return Decision(sent, asked.masker, asked.scope)
+    return Decision(sent, asked.masker, asked.compartment)
 
 
 def _no_completions() -> Refusal:

@@ -20,17 +20,17 @@ from mcp_secure_params.policy.policy import Rules
 from mcp_secure_params.policy.sources import RequestValues
 
 NOBODY: Hashable = (None, "")
-"""The scope of a request with no token and no values."""
+"""The compartment of a request with no token and no values."""
 
 
 class View:
     """An engine and the context of one request. Its methods raise refusals."""
 
-    __slots__ = ("context", "engine", "scope")
+    __slots__ = ("compartment", "context", "engine")
 
     def __init__(self, engine: Engine, context: Context) -> None:
         self.engine, self.context = engine, context
-        self.scope: Hashable = (context.caller.id, self._callers_values() if engine.caller_sources else "")
+        self.compartment: Hashable = (context.caller.id, self._callers_values() if engine.caller_sources else "")
         """Whose request it is: equal for one caller with one set of values. State may be shared only within one."""
 
     @property
@@ -43,9 +43,9 @@ class View:
         """For the reply to a request that has no values of its own."""
         return self.engine.masker_for(self.values)
 
-    def scope_with(self, given: Json) -> Hashable:
-        """The scope of a request for which the host has `given` these values."""
-        return (self.scope, repr(sorted(given.items()))) if given else self.scope
+    def compartment_with(self, given: Json) -> Hashable:
+        """The compartment of a request for which the host has `given` these values."""
+        return (self.compartment, repr(sorted(given.items()))) if given else self.compartment
 
     def meets(self, rules: Rules) -> bool:
         """Whether the caller has the claims that `rules` require."""
@@ -85,7 +85,7 @@ class View:
             raise
 
         # The caller must be granted those values, and the policy adds its own.
-        call = PendingCall(engine, context, operation, admitted.values, self.scope_with(admitted.values))
+        call = PendingCall(engine, context, operation, admitted.values, self.compartment_with(admitted.values))
         context.notes.values = call.values
 
         # What the model chose must be within its bounds.
@@ -106,7 +106,7 @@ class View:
     def resume(self, operation: Operation, brought: Json) -> Decision:
         """The decision on an earlier call again, for its task. The caller must be able to make that call now."""
         given = operation.taken_from_host(brought)
-        call = PendingCall(self.engine, self.context, operation, given, self.scope_with(given))
+        call = PendingCall(self.engine, self.context, operation, given, self.compartment_with(given))
         call.check_same_as(brought)
         return call.decision()
 
@@ -114,7 +114,7 @@ class View:
         """Note the values that a refused call would have had, so that an attempted override is traced to its tenant."""
         with suppress(Refusal):
             given = admit(operation.tool, without(params, "arguments"), limits=self.engine.limits).values
-            call = PendingCall(self.engine, self.context, operation, given, self.scope)
+            call = PendingCall(self.engine, self.context, operation, given, self.compartment)
             self.context.notes.values = {**given, **call.values}
 
     def _offered(self, listed: Json, catalogue: Catalogue) -> Operation | None:

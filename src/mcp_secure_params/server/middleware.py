@@ -105,8 +105,8 @@ class SecureMiddleware:
             if listing is not None:
                 tools.append(listing)
         # The list varies with a capability, which cache keys ignore.
-        scope = {"cacheScope": "private"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {}
-        return {**result, "tools": tools, **scope}
+        hint = {"cacheScope": "private"} if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else {}
+        return {**result, "tools": tools, **hint}
 
     async def _call(self, ctx: RequestContext, call_next: CallNext, withheld: Any) -> HandlerResult:
         params = ctx.params or {}

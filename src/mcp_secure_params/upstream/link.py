@@ -59,7 +59,7 @@ class Link:
         self.when_used: Callable[[Link], None] | None = None
         """Told each time that `used` changes."""
         self.must_be_stateless = False
-        """Set while it serves several scopes. If the server comes back as one that keeps state, the link closes."""
+        """Set while it serves several compartments. If the server comes back as one that keeps state, it closes."""
         self.background = Background()
         # Its parts refer back to it weakly, so that a closed link is freed at once, and not by a rare collection.
         link = weakref.proxy(self)
@@ -134,7 +134,7 @@ class Link:
             self.lose(opened, f"{self.upstream} has ended the session")
 
     def dedicate(self) -> None:
-        """Note that it serves one scope from now on, so that what a reply leaves behind may be kept."""
+        """Note that it serves one compartment from now on, so that what a reply leaves behind may be kept."""
         self._dedicated = True
         if self.opened:
             self.upstream.dedicate(self.opened.connection)

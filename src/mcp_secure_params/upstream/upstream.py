@@ -43,7 +43,7 @@ class Upstream(ABC):
         """Call `ended` with the cause if one of its connections ends by itself, as a child does."""
 
     def dedicate(self, connection: Connection) -> None:  # noqa: B027
-        """Note that one of its connections serves a single scope, and may keep what replies leave, such as cookies."""
+        """Note that one of its connections serves one compartment, and may keep what replies leave, like cookies."""
 
     def choose_sign_in(self, *, has_listener: bool) -> None:  # noqa: B027
         """Use what the user's `login` kept for this server, unless a listener would lend that to its callers."""

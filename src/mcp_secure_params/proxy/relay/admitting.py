@@ -28,4 +28,6 @@ async def view_and_link(request: Request, links: Links, notes: Notes | None = No
 
 async def _send_own(request: Request, links: Links, own: OwnRequest) -> Json | None:
     request.masker = own.masker
-    return await send_own(await links.choose(request, own.scope), request.enforcement.engine.limits.lookup_seconds, own)
+    return await send_own(
+        await links.choose(request, own.compartment), request.enforcement.engine.limits.lookup_seconds, own
+    )

@@ -1,10 +1,11 @@
-"""The links to one server, and which scope may use which.
+"""The links to one server, and which compartment may use which.
 
-A legacy session or child remembers what it was asked, so it serves one scope: one caller with one set of secure values.
-A modern server, or a legacy one that gives no session, remembers nothing, and one link to it serves every scope.
+A legacy session or child remembers what it was asked, so it serves one compartment: one caller with one set of secure
+values. A modern server, or a legacy one that gives no session, remembers nothing, and one link to it serves them all.
 
 Which of the two a server is shows only once a link is open. So the first link of a group is a common one, which belongs
-to no scope. If it keeps state, it is used only for lists, which leave nothing behind, and each scope gets its own link.
+to no compartment. If it keeps state, it is used only for lists, which leave nothing behind, and each compartment gets
+its own link.
 """
 
 import asyncio
@@ -19,12 +20,12 @@ from mcp_secure_params.upstream.background import Background
 from mcp_secure_params.upstream.handshake import OpenConnection
 from mcp_secure_params.upstream.link import Link
 
-# In place of a scope, for the link that belongs to none.
+# In place of a compartment, for the link that belongs to none.
 _COMMON = object()
 
 
 class LinkGroup(NamedTuple):
-    """Links that differ only in their scope."""
+    """Links that differ only in their compartment."""
 
     target: FilledUrl | None
     """The URL and headers, where they vary by tenant, and otherwise None."""
@@ -63,40 +64,40 @@ class LinkPool:
         """What the server said on one of the group's links, if any is open."""
         return next((link.opened for link in self._groups.get(group, {}).values() if link.opened), None)
 
-    def serves(self, link: Link, scope: Hashable) -> bool:
-        """Whether `link`, which may keep state, is the one for `scope`."""
+    def serves(self, link: Link, compartment: Hashable) -> bool:
+        """Whether `link`, which may keep state, is the one for `compartment`."""
         place = self._places.get(link)
-        return place is not None and (self._shared or place[1] == scope)
+        return place is not None and (self._shared or place[1] == compartment)
 
-    async def for_lists(self, group: LinkGroup, scope: Hashable, caller: str | None = None) -> Link:
-        """The link for requests that leave nothing behind. It is the scope's own, if the scope has one."""
+    async def for_lists(self, group: LinkGroup, compartment: Hashable, caller: str | None = None) -> Link:
+        """The link for requests that leave nothing behind. It is the compartment's own, if the compartment has one."""
         links = self._groups.get(group, {})
-        link = links.get(scope) or links.get(_COMMON)
+        link = links.get(compartment) or links.get(_COMMON)
         if link is None and group.one_client and len(links) == 1:
             (link,) = links.values()  # a client has one list of tools, whatever values it sends
         return link if link and not link.closed else await self._open_common(group, caller)
 
-    async def for_calls(self, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
-        """The link on which a request of `scope` may run."""
+    async def for_calls(self, group: LinkGroup, compartment: Hashable, caller: str | None) -> Link:
+        """The link on which a request of `compartment` may run."""
         links = self._groups.get(group, {})
-        if link := links.get(scope):
+        if link := links.get(compartment):
             return link
         if links and _COMMON not in links:
-            return self._add(group, scope, caller)
+            return self._add(group, compartment, caller)
         common = links.get(_COMMON)
         if not (common and common.opened):
             await self._open_common(group, caller)
-            return await self.for_calls(group, scope, caller)
+            return await self.for_calls(group, compartment, caller)
         if self._shared:
             return common
         if not common.opened.keeps_state:
             common.must_be_stateless = True
             return common
-        # The first scope takes over the common link where it may be the only one, and no second child is started.
-        if len(links) == 1 and (group.one_client or group.target or scope == NOBODY):
+        # The first compartment takes over the common link where it may be the only one, and no second child is started.
+        if len(links) == 1 and (group.one_client or group.target or compartment == NOBODY):
             self._forget(common)
-            return self._keep(common, group, scope, caller)
-        return self._add(group, scope, caller)
+            return self._keep(common, group, compartment, caller)
+        return self._add(group, compartment, caller)
 
     def drop(self, link: Link) -> asyncio.Task[None]:
         """Close a link, and return the task that does."""
@@ -109,7 +110,7 @@ class LinkPool:
     def drop_idle(self) -> None:
         for link in self._room.long_unused():
             group, _ = self._places[link]
-            # A host with a single scope keeps its server, and what is in it, as it would without us.
+            # A host with a single compartment keeps its server, and what is in it, as it would without us.
             is_all_of_a_host = group.one_client and group.lasting and len(self._places) == 1
             if not (is_all_of_a_host or self._is_busy(link)):
                 self.drop(link)
@@ -136,35 +137,35 @@ class LinkPool:
             link.release()
         return link
 
-    def _add(self, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
-        if _is_counted(group, scope) and (other := self._room.giving_way_to(caller)):
+    def _add(self, group: LinkGroup, compartment: Hashable, caller: str | None) -> Link:
+        if _is_counted(group, compartment) and (other := self._room.giving_way_to(caller)):
             self.drop(other)
-        link = self._new_link(group, scope is not _COMMON)
+        link = self._new_link(group, compartment is not _COMMON)
         # A process lingers after it is closed, so one that takes its place waits for it to end.
         is_full = len(self._room) + len(self._closing) >= self._room.capacity.most
         if self._closing and link.upstream.is_process and (is_full or not self._places):
             link.wait_for(asyncio.wait(set(self._closing)))
-        return self._keep(link, group, scope, caller)
+        return self._keep(link, group, compartment, caller)
 
     def _is_busy(self, link: Link) -> bool:
         return link.is_busy or self._is_wanted(link)
 
-    def _keep(self, link: Link, group: LinkGroup, scope: Hashable, caller: str | None) -> Link:
-        self._groups.setdefault(group, {})[scope], self._places[link] = link, (group, scope)
-        if scope is not _COMMON:
+    def _keep(self, link: Link, group: LinkGroup, compartment: Hashable, caller: str | None) -> Link:
+        self._groups.setdefault(group, {})[compartment], self._places[link] = link, (group, compartment)
+        if compartment is not _COMMON:
             link.dedicate()
-        if _is_counted(group, scope):
+        if _is_counted(group, compartment):
             self._room.add(link, caller)
         return link
 
     def _forget(self, link: Link) -> None:
         if place := self._places.pop(link, None):
-            group, scope = place
+            group, compartment = place
             self._room.discard(link)
-            del self._groups[group][scope]
+            del self._groups[group][compartment]
             if not self._groups[group]:
                 del self._groups[group]
 
 
-def _is_counted(group: LinkGroup, scope: Hashable) -> bool:
-    return not (group.lasting and group.target is None and scope in (_COMMON, NOBODY))
+def _is_counted(group: LinkGroup, compartment: Hashable) -> bool:
+    return not (group.lasting and group.target is None and compartment in (_COMMON, NOBODY))

@@ -16,7 +16,7 @@ from mcp_secure_params.upstream.link import Link
 from mcp_secure_params.upstream.upstream import HttpUpstream, Upstream
 
 Pick = Callable[[LinkGroup, Hashable], Awaitable[Link]]
-"""One of the pool's two ways to find a scope's link in a group."""
+"""One of the pool's two ways to find a compartment's link in a group."""
 
 
 class Links(ABC):
@@ -30,14 +30,14 @@ class Links(ABC):
     async def choose_for_lists(self, request: Request, view: View) -> Link:
         """The link that tells the caller of `request` what the server offers. It is chosen before any other."""
         request.target = self._target_of(view)
-        return await self._choose(request, view.scope, partial(self.pool.for_lists, caller=request.caller.id))
+        return await self._choose(request, view.compartment, partial(self.pool.for_lists, caller=request.caller.id))
 
-    async def choose(self, request: Request, scope: Hashable) -> Link:
-        """The link on which `request` may run, and leave something behind for the next request of `scope`."""
-        if (link := request.link) and (link.must_be_stateless or self.pool.serves(link, scope)):
+    async def choose(self, request: Request, compartment: Hashable) -> Link:
+        """The link on which `request` may run, and leave something behind for the next request of `compartment`."""
+        if (link := request.link) and (link.must_be_stateless or self.pool.serves(link, compartment)):
             return link
         request.leave_link()
-        return await self._choose(request, scope, partial(self.pool.for_calls, caller=request.caller.id))
+        return await self._choose(request, compartment, partial(self.pool.for_calls, caller=request.caller.id))
 
     @abstractmethod
     async def choose_for_review(self, view: View) -> Link:
@@ -54,7 +54,7 @@ class Links(ABC):
         await asyncio.gather(*map(self.pool.drop, own))
 
     @abstractmethod
-    async def _choose(self, request: Request, scope: Hashable, pick: Pick) -> Link:
+    async def _choose(self, request: Request, compartment: Hashable, pick: Pick) -> Link:
         """Pick a link in the group of the client of `request`, and have the request use it."""
 
     @abstractmethod

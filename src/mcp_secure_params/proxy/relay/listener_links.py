@@ -26,18 +26,18 @@ class ListenerLinks(Links):
         return link
 
     async def choose_for_review(self, view: View) -> Link:
-        return await self.pool.for_lists(LinkGroup(self._target_of(view), MODERN), view.scope)
+        return await self.pool.for_lists(LinkGroup(self._target_of(view), MODERN), view.compartment)
 
-    async def _choose(self, request: Request, scope: Hashable, pick: Pick) -> Link:
+    async def _choose(self, request: Request, compartment: Hashable, pick: Pick) -> Link:
         session, modern = request.session, LinkGroup(request.target, MODERN)
         if session is None or session.single_use:
-            return request.use(await pick(modern, scope))
+            return request.use(await pick(modern, compartment))
         group = self._group_of(session, request.method, modern)
-        link = request.use(await pick(group, scope))
+        link = request.use(await pick(group, compartment))
         if group is not modern and (link.opened or await link.ready()).modern:
             # The server will not be legacy, so the session has no use for a link of its own.
             await self.pool.drop(link)
-            group, link = modern, request.use(await pick(modern, scope))
+            group, link = modern, request.use(await pick(modern, compartment))
             (await link.ready()).only_modern = True
         if group.one_client and session.shared_era:
             await self._move(session, link)

@@ -44,7 +44,7 @@ async def listen(request: Request, links: Links, tasks: Tasks) -> Message:
         bounds, _ = await resource_bounds(view, request.params)
         wanted["resourceSubscriptions"] = list(filter(bounds.admits, _strings(wanted, "resourceSubscriptions")))
     if wanted.get("resourceSubscriptions"):
-        link = await links.choose(request, view.scope)
+        link = await links.choose(request, view.compartment)
     opened = await link.ready()
     if not opened.modern:
         return await _listen_to_legacy(request, link, opened, wanted)

@@ -215,7 +215,9 @@ class Relay:
         view, link = await view_and_link(request, self.links)
         decision = await admit_side_request(view, request.method, request.params, link.catalogue)
         request.masker = decision.masker
-        return decision, link if request.method in _LEAVE_NOTHING else await self.links.choose(request, decision.scope)
+        return decision, link if request.method in _LEAVE_NOTHING else await self.links.choose(
+            request, decision.compartment
+        )
 
 
 def cancel(requests: Mapping[str | int, OpenRequest], params: Json) -> None:

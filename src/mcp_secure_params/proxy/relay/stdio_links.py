@@ -40,12 +40,12 @@ class StdioLinks(Links):
         self._introduced = False
 
     async def choose_for_review(self, view: View) -> Link:
-        return await self.pool.for_lists(_group(self._target_of(view)), view.scope)
+        return await self.pool.for_lists(_group(self._target_of(view)), view.compartment)
 
     def held_calls(self, link: Link) -> HeldCalls:
         return _host_of(link).held_calls
 
-    async def _choose(self, request: Request, scope: Hashable, pick: Pick) -> Link:
+    async def _choose(self, request: Request, compartment: Hashable, pick: Pick) -> Link:
         if request.session and request.session is not self._session:
             if self._session:
                 self._session.detach()  # the host has sent initialize again
@@ -54,11 +54,11 @@ class StdioLinks(Links):
         elif not self._introduced:
             introduction = modern_introduction(request.meta)
             if introduction.takes_questions:
-                first = await self.pool.for_lists(_group(request.target), scope)
+                first = await self.pool.for_lists(_group(request.target), compartment)
                 if not (await first.ready()).modern:
                     self._introduce(introduction)
         self._introduced = True
-        link = request.use(await pick(_group(request.target), scope))
+        link = request.use(await pick(_group(request.target), compartment))
         attachment = self._session.attach(link) if self._session else None
         request.attachment = None if request.modern else attachment
         await _host_of(link).meet(request, attachment)

@@ -69,7 +69,7 @@ class Tasks:
             raise Refusal(Reason.MISSING_CAPABILITY, f"Missing required client capability: {TASKS}", required)
         task = await self.open(view, link, request.params.get("taskId"))
         decision = task.decision
-        request.masker, link = decision.masker, await self._links.choose(request, decision.scope)
+        request.masker, link = decision.masker, await self._links.choose(request, decision.compartment)
         if request.attachment:
             request.attachment.remember(task)
         response = await send_upstream(link, request, renamed(request.params, {task.sealed_id: task.upstream_id}), None)

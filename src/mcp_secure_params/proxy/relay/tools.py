@@ -30,13 +30,13 @@ class Tools:
         if not request.modern and link.opened and link.opened.modern:
             tools = [legacy_tool(tool) for tool in tools]
         # The list varies with the caller and with a capability, which caches leave out of their keys.
-        scope = {"cacheScope": "private"} if request.modern or "cacheScope" in page else {}
-        return {**response, "result": await request.treat(masker.listing, {**page, "tools": tools, **scope})}
+        hint = {"cacheScope": "private"} if request.modern or "cacheScope" in page else {}
+        return {**response, "result": await request.treat(masker.listing, {**page, "tools": tools, **hint})}
 
     async def call(self, request: Request, call: CallRecord) -> Message:
         view, link = await view_and_link(request, self._links, call)
         decision = await view.admit(request.params, link.catalogue)
-        link = await self._links.choose(request, decision.scope)
+        link = await self._links.choose(request, decision.compartment)
 
         params = with_meta(decision.params, call.trace) if call.trace else decision.params
         request.masker, call.forwarded = decision.masker, True

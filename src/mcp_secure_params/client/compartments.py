@@ -1,8 +1,8 @@
 """Whose request it is, and so which session of a legacy server gets it and which list of tools judges it.
 
-A legacy server may keep state in a session, and may list tools that depend on that state. So each scope, which is one
-set of bound values, has a session and a catalogue of its own. The first scope to send anything takes over the session
-that the SDK opened. With a modern or a shared server, all requests are in that first scope.
+A legacy server may keep state in a session, and may list tools that depend on that state. So each compartment, which
+is one set of bound values, has a session and a catalogue of its own. The first compartment to send anything takes over
+the session that the SDK opened. With a modern or a shared server, all requests are in that first compartment.
 """
 
 from collections import OrderedDict
@@ -19,7 +19,7 @@ from mcp_secure_params.core.limits import Limits
 from mcp_secure_params.core.protocol import Json
 from mcp_secure_params.policy.catalogue import Catalogue
 
-# A catalogue can take megabytes, so only this many are kept. A scope whose catalogue was dropped lists the tools again.
+# A catalogue can take megabytes, so only this many are kept. A compartment that lost its own lists the tools again.
 KEPT_CATALOGUES = 128
 
 FIRST: Hashable = None
@@ -49,40 +49,44 @@ class SessionTools:
             return list(self._whole)
 
 
-class Scopes:
-    """The scopes of one client."""
+class Compartments:
+    """The compartments of one client."""
 
     def __init__(self, fetch_page: FetchPage, limits: Limits) -> None:
         self._fetch_page, self._limits = fetch_page, limits
         self.first = SessionTools(FIRST, fetch_page, limits)
         self._further: OrderedDict[Hashable, SessionTools] = OrderedDict()  # the longest unused first
-        self._first_scope: Hashable = None
+        self._first_compartment: Hashable = None
         self._are_apart = self._can_open = False
 
     def keep_apart(self, *, can_open: bool) -> None:
         """Note that the server is a legacy one, and whether further sessions can be opened with it."""
         self._are_apart, self._can_open = True, can_open
 
-    async def scope_of(self, values: CallValues) -> Hashable:
-        """The scope of a request with these values, or None if scopes are not kept apart."""
-        return await values.scope() if self._are_apart else None
+    async def compartment_of(self, values: CallValues) -> Hashable:
+        """The compartment of a request with these values, or None if compartments are not kept apart."""
+        return await values.compartment() if self._are_apart else None
 
     async def tools_for(self, values: CallValues) -> SessionTools:
         """The tools that a task with these values may list. Listing them takes over no session."""
-        if self._first_scope is None or not self._can_open or (scope := await values.scope()) == self._first_scope:
+        if (
+            self._first_compartment is None
+            or not self._can_open
+            or (compartment := await values.compartment()) == self._first_compartment
+        ):
             return self.first
-        if scope not in self._further:
-            self._further[scope] = SessionTools(scope, self._fetch_page, self._limits)
+        if compartment not in self._further:
+            self._further[compartment] = SessionTools(compartment, self._fetch_page, self._limits)
             if len(self._further) > KEPT_CATALOGUES:
                 self._further.popitem(last=False)
-        self._further.move_to_end(scope)
-        return self._further[scope]
+        self._further.move_to_end(compartment)
+        return self._further[compartment]
 
-    def session_for(self, scope: Hashable) -> Hashable:
-        """The session for a request that is about to be sent. Raises a refusal if its scope can have none."""
-        if self._first_scope is None:
-            self._first_scope = scope
-        if scope is None or scope == self._first_scope:
+    def session_for(self, compartment: Hashable) -> Hashable:
+        """The session for a request that is about to be sent. Raises a refusal if its compartment can have none."""
+        if self._first_compartment is None:
+            self._first_compartment = compartment
+        if compartment is None or compartment == self._first_compartment:
             return FIRST
         if not self._can_open:
             raise Refusal(
@@ -90,7 +94,7 @@ class Scopes:
                 "This transport's one session with a legacy server has been used with other values, and the server may "
                 "remember them. Give the client a URL or a command, or pass shared=True if the server keeps no state",
             )
-        return scope
+        return compartment
 
     def expire_tools(self) -> None:
         """Note that a list has changed."""

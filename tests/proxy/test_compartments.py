@@ -59,7 +59,7 @@ def test_two_callers_with_the_same_values_share_nothing(tmp_path, era):
 
 @pytest.mark.parametrize("era", ERAS)
 @pytest.mark.parametrize(("down", "rules"), [("stdio", EXPOSED), ("http", {"bind": {"tenant": "a"}})])
-def test_with_one_scope_there_is_one_child_and_it_is_never_closed(tmp_path, down, rules, era):
+def test_with_one_compartment_there_is_one_child_and_it_is_never_closed(tmp_path, down, rules, era):
     with Limited(tmp_path, down, CHILD, era, rules=rules, session_idle_seconds=0.01) as proxy:
         tenant = "a" if rules is EXPOSED else None
         note(proxy.wire, "1", tenant)
