@@ -25,6 +25,7 @@ def targets():
         yield {"in process": shop.server, "stdio": shop.STDIO, "http": url}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("target", "mode"), [("in process", "auto"), ("stdio", "legacy"), ("http", "auto")])
 async def test_a_thousand_overlapping_calls_each_reach_their_own_tenant(targets, target, mode):
     all_under_way = asyncio.Barrier(1000)

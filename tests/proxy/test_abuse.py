@@ -18,6 +18,8 @@ from tests.support.proxy import TRANSPORTS, scripted_command, scripted_server
 from tests.support.scripted import TOOLS, journal, note, seen, tool
 from tests.support.wire import CAN_BE_ASKED, ERAS, LEGACY, MODERN, TIMEOUT
 
+pytestmark = pytest.mark.system
+
 UPSTREAMS = [("stdio",), ("http",), ("http", "--sse")]
 WITH_PROGRESS = {"_meta": {"progressToken": "p"}}
 

@@ -79,6 +79,7 @@ def test_progress_arrives_while_the_call_is_still_running(route):
     with Listening(route.wire, "tools/call", {**params, "_meta": {"progressToken": 7}}) as stream:
         assert stream.next("notifications/progress")["params"]["progressToken"] == 7
         route.wire.call("plain", {"script": [["open", "live"]]})
+        assert "result" in stream.next(None)
 
 
 def test_a_servers_questions_reach_the_client_and_its_answers_the_server(route):

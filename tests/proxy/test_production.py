@@ -16,6 +16,8 @@ from tests.support.issuer import AUDIENCE, Issuer
 from tests.support.processes import program
 from tests.support.wire import ERAS, LEGACY, MODERN, TIMEOUT, connect
 
+pytestmark = pytest.mark.system
+
 MARKER = "marker-7f3a9c"
 WORKERS = pytest.mark.parametrize("workers", [1, 2])
 

@@ -13,6 +13,8 @@ from mcp import Client, MCPError, StdioServerParameters
 from tests.support.processes import free_port, listening, program
 from tests.support.quirky import ECHO, EVENTS, JSON, TEXT, Plain, event, quirky_server
 
+pytestmark = pytest.mark.system
+
 ARGUMENTS = {"text": "café"}
 
 
