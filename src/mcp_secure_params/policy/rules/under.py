@@ -119,10 +119,9 @@ def _check_names(path: Path) -> None:
     climbs = may_climb(text) or may_climb(_VARIABLE.sub("", text))
     if climbs or DISGUISE.search(text) or any(map(_ALIAS.search, path.parts[1:])):
         raise OutOfBounds("must not have a backslash, a percent-escape or a name that could be read as another")
-    for place in (*reversed(path.parents), path):
-        if not os.path.lexists(place):
-            _check_new_names(place.parent, path.relative_to(place.parent))
-            break
+    if not os.path.lexists(path):
+        folder = next(filter(os.path.lexists, path.parents), Path(path.anchor))
+        _check_new_names(folder, path.relative_to(folder))
 
 
 def _check_new_names(folder: Path, new: Path) -> None:
