@@ -61,8 +61,10 @@ async def response(reader):
 
 
 async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.005)
+    """It looks at every turn of the loop, since a handler may come and go within a millisecond."""
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0)
 
 
 CHUNKED = post(b"1\r\nh\r\n1\r\ni\r\n0\r\nA: trailer\r\n\r\n", "Transfer-Encoding: chunked", length=False)
