@@ -135,3 +135,11 @@ def test_a_template_that_no_request_could_fill_stops_the_start(tmp_path, change,
     replica.configure({"mcpServers": {"vendor": settings(tmp_path, "")["mcpServers"]["vendor"] | change}})
     done = subprocess.run([*replica.command, "--check"], capture_output=True, text=True)
     assert done.returncode != 0 and cause in done.stderr
+
+
+def test_the_summary_holds_no_value_of_the_tenant_who_came_first(tmp_path):
+    with Notebook(MODERN) as server, Replica(tmp_path, settings(tmp_path, server.url, only=["note"])) as proxy:
+        server.tools = lambda seen: [{"name": name, "inputSchema": SCHEMA} for name in ("note", "acme-export")]
+        note(of(proxy, "acme"), "x")
+    log = proxy.log.read_text()
+    assert "-export" in log and "acme" not in log

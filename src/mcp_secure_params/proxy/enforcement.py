@@ -53,17 +53,20 @@ class Enforcement:
             passed["params"] = renamed(passed["params"], {id: each.sealed_id for id, each in tasks.items()})
         return passed
 
-    async def review_late(self, engine: Engine, link: Link) -> None:
-        """Review a policy that could not be judged at the start. Raises TransportError unless it passes."""
+    async def review_late(self, engine: Engine, link: Link, masker: Masker | None = None) -> None:
+        """Review a policy that could not be judged at the start. Raises TransportError unless it passes.
+
+        `masker` has the values with which the server was reached, since its name or its tools' may repeat them.
+        """
         try:
             lines = await review_against(engine, link)
         except SettingsError as error:
-            if (mistake := engine.masker.text(str(error))) != self._mistake:
+            if (mistake := (masker or engine.masker).text(str(error))) != self._mistake:
                 self._mistake = mistake
                 engine.warn(f"no request is served: {mistake}")
             raise TransportError("the proxy's rules do not fit it; the proxy's log says why") from None
         for line in lines:
-            log.info("%s: %s", engine.setting.server, line)
+            log.info("%s: %s", engine.setting.server, masker.text(line) if masker else line)
 
     def _masked(self, message: Message, masker: Masker | None) -> Message | None:
         method = message["method"]

@@ -21,7 +21,7 @@ async def view_and_link(request: Request, links: Links, notes: Notes | None = No
         request.masker = view.masker  # the server may repeat them in any answer, even to a handshake
     link = await links.choose_for_lists(request, view)
     if not engine.reviewed:
-        await request.enforcement.review_late(engine, link)
+        await request.enforcement.review_late(engine, link, request.masker)
         view = View(engine, context)
     return view, link
 
